@@ -1,0 +1,3 @@
+from simtl.cli.app import main
+
+main()

@@ -1,0 +1,13 @@
+"""The one exception for mistakes that a user can fix."""
+
+from collections.abc import Sequence
+
+
+class SimtlError(Exception):
+    """One line that names the file, the cause and the fix."""
+
+
+def some_of(names: Sequence[object], most: int = 5) -> str:
+    """`a, b, c and 7 more`: enough of a long list to act on."""
+    shown = ", ".join(str(name) for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"

@@ -1,0 +1,34 @@
+"""Progress and notes, on standard error. Users' text is shown as text."""
+
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+Item = TypeVar("Item")
+CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: object) -> str:
+    """One line, with whatever a terminal would obey spelled out instead."""
+    return CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def note(message: object) -> None:
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def track(items: Iterable[Item], description: str, total: int | None = None) -> Iterator[Item]:
+    """Iterate behind a progress bar, where someone is watching."""
+    if not sys.stderr.isatty():
+        yield from items
+        return
+    from rich import console, markup, progress
+
+    yield from progress.track(
+        items,
+        markup.escape(printable(description)),
+        total,
+        console=console.Console(stderr=True),
+        transient=True,
+    )
