@@ -1,0 +1,129 @@
+"""Digests of files, remembered so that a dataset is read once.
+
+The index is a folder of JSON files, each written whole under a name of its own and never changed.
+That needs no lock, so runs can share it on a network file system. Losing one only costs time.
+"""
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from simtl.errors import SimtlError
+from simtl.progress import track
+from simtl.storage import atomic, cache_dir
+
+SAVE_EVERY = 2000  # files: the most work that a killed run loses
+MOST_PARTS = 64  # beyond this many, the index's files are merged into one
+Entries = dict[str, tuple[str, str]]  # path: (stamp, digest)
+
+
+def remembered(
+    kind: str, paths: Sequence[Path], compute: Callable[[Path], str]
+) -> list[str | SimtlError]:
+    """`compute(path)` for each path, or what went wrong with it.
+
+    Only new and changed files are computed, on one thread a core. Errors are not remembered.
+    `kind` names the computation, and must change whenever its results would.
+    """
+    index = _index(cache_dir() / "index" / kind)
+    keys = [str(path.absolute()) for path in paths]
+    stamps = {key: _attempt(_stamp, key) for key in keys}
+    if not all(index.knows(key, stamp) for key, stamp in stamps.items()):
+        index.refresh()
+    results = {
+        key: index.entries[key][1] if index.knows(key, stamp) else stamp
+        for key, stamp in stamps.items()
+    }
+    new = {k: s for k, s in stamps.items() if isinstance(s, str) and not index.knows(k, s)}
+
+    unsaved: Entries = {}
+    pool = ThreadPoolExecutor(_cores())
+    try:
+        digests = pool.map(lambda key: _attempt(lambda name: compute(Path(name)), key), new)
+        shown = track(digests, "Reading files", len(new)) if len(new) > 1 else digests
+        for key, digest in zip(new, shown, strict=True):
+            results[key] = digest
+            if isinstance(digest, str):
+                unsaved[key] = (new[key], digest)
+            if len(unsaved) == SAVE_EVERY:
+                index.add(unsaved)
+                unsaved = {}
+    finally:
+        pool.shutdown(cancel_futures=True)
+        index.add(unsaved)
+    return [results[key] for key in keys]
+
+
+def file_digests(paths: Sequence[Path], algorithm: str = "sha256") -> list[str | SimtlError]:
+    """The hex digest of each file's bytes."""
+
+    def digest(path: Path) -> str:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, algorithm).hexdigest()
+
+    return remembered(algorithm, paths, digest)
+
+
+def _stamp(path: str) -> str:
+    # Clips of one length share a size, and often an mtime from their archive. The ctime still
+    # moves when one is copied over another.
+    status = os.stat(path)  # noqa: PTH116 (no Path is built for each of 50,000 names)
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def _attempt(action: Callable[[str], str], path: str) -> str | SimtlError:
+    try:
+        return action(path)
+    except SimtlError as error:
+        return SimtlError(str(error))  # without its traceback, which keeps decoded audio alive
+    except FileNotFoundError:
+        return SimtlError(f"{path}: no such file; check the path")
+    except OSError as error:
+        return SimtlError(f"{path}: cannot be read ({error.strerror}); check the path")
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class _Index:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.entries: Entries = {}
+        self.parts_read: set[Path] = set()
+
+    def knows(self, key: str, stamp: str | SimtlError) -> bool:
+        return key in self.entries and self.entries[key][0] == stamp
+
+    def refresh(self) -> None:
+        """Take in what other runs have written, oldest first."""
+        for part in sorted(set(self.folder.glob("*.json")) - self.parts_read):
+            self.parts_read.add(part)
+            with suppress(OSError, ValueError, TypeError):  # merged away meanwhile, or damaged
+                rows = json.loads(part.read_bytes())
+                self.entries.update({key: (stamp, digest) for key, stamp, digest in rows})
+
+    def add(self, entries: Entries) -> None:
+        if not entries:
+            return
+        self.entries.update(entries)
+        merged = set(self.parts_read) if len(self.parts_read) >= MOST_PARTS else set()
+        rows = [
+            (key, *entry) for key, entry in (self.entries.copy() if merged else entries).items()
+        ]
+        part = self.folder / f"{time.time_ns()}-{os.urandom(4).hex()}.json"
+        with suppress(OSError):  # a full or read-only cache must not stop the work
+            with atomic(part) as scratch:
+                scratch.write_text(json.dumps(rows), encoding="ascii")
+            self.parts_read = self.parts_read - merged | {part}
+            for old in merged:
+                old.unlink(missing_ok=True)
+
+
+_index = cache(_Index)

@@ -1,0 +1,133 @@
+import errno
+import hashlib
+import io
+import random
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from simtl import downloads
+from simtl.downloads import fetch
+from simtl.errors import SimtlError
+from tests.loopback import md5, serve
+
+CONTENT = random.Random(0).randbytes(50_000)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setattr(downloads, "PAUSES", (0, 0))
+    with serve({"file.bin": CONTENT}) as server:
+        yield server
+
+
+@pytest.fixture
+def get(server, tmp_path):
+    def get(checksum=md5(CONTENT)):  # noqa: B008
+        return fetch(f"{server.url}/file.bin", tmp_path / "file.bin", checksum).read_bytes()
+
+    return get
+
+
+@pytest.mark.parametrize(
+    "checksum", [None, md5(CONTENT), f"sha256:{hashlib.sha256(CONTENT).hexdigest()}"]
+)
+def test_a_good_file_is_downloaded_once(server, get, checksum):
+    assert get(checksum) == get(checksum) == CONTENT
+    assert len(server.requests) == 1
+
+
+def test_a_connection_that_keeps_dropping_is_resumed(server, get):
+    server.bytes_per_connection = 10_000
+    assert get() == CONTENT
+    assert [start for _, start in server.requests] == [0, 10_000, 20_000, 30_000, 40_000]
+
+
+@pytest.mark.parametrize("honours_ranges", [True, False])
+def test_a_download_cut_short_is_finished_by_the_next_run(server, get, tmp_path, honours_ranges):
+    server.cut_at, server.honours_ranges = {"file.bin": 30_000}, honours_ranges
+    with pytest.raises(SimtlError, match="run again"):
+        get()
+    assert not (tmp_path / "file.bin").exists()
+    server.cut_at, server.requests = {}, []
+    assert get() == CONTENT
+    assert server.requests == [("file.bin", 30_000)]
+
+
+@pytest.mark.parametrize("leftover", [b"wrong start", CONTENT, CONTENT + b"and more"], ids=len)
+def test_whatever_a_killed_run_left_needs_no_clean_up(get, tmp_path, leftover):
+    (tmp_path / ".file.bin.partial").write_bytes(leftover)
+    assert get() == CONTENT
+
+
+def test_a_wrong_checksum_keeps_nothing_and_the_next_run_succeeds(server, get, tmp_path):
+    server.files["file.bin"] = b"<html>Please log in</html>"
+    with pytest.raises(SimtlError, match="checksum"):
+        get()
+    assert [path for path in tmp_path.iterdir() if path.suffix != ".lock"] == []
+    server.files["file.bin"] = CONTENT
+    assert get() == CONTENT
+
+
+def test_a_file_damaged_later_is_replaced(get, tmp_path):
+    get()
+    (tmp_path / "file.bin").write_bytes(CONTENT[:100])
+    assert get() == CONTENT
+
+
+def test_too_little_space_is_refused_before_the_transfer(get, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=100))
+        with pytest.raises(SimtlError, match="free some space"):
+            get()
+    assert get() == CONTENT
+
+
+def test_a_disk_that_fills_up_midway(get, monkeypatch):
+    real_open = Path.open
+
+    class Filling(io.FileIO):
+        def write(self, block):
+            super().write(block[:10])
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    def open_on_full_disk(path, mode="r", *args, **options):
+        return Filling(path, mode) if mode == "wb" else real_open(path, mode, *args, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "open", open_on_full_disk)
+        with pytest.raises(SimtlError, match=r"file\.bin.*No space left.*free some space"):
+            get()
+    assert get() == CONTENT
+
+
+@pytest.mark.parametrize("seconds_per_byte", [0.02, 5], ids=["trickles", "falls silent"])
+def test_a_stalling_server_cannot_hang_the_run(server, get, monkeypatch, seconds_per_byte):
+    monkeypatch.setattr(downloads, "PATIENCE_SECONDS", 0.1)
+    server.seconds_per_byte = seconds_per_byte
+    with pytest.raises(SimtlError, match="could not be downloaded"):
+        get()
+
+
+def test_a_busy_server_is_asked_again_and_a_missing_file_is_not(server, get):
+    server.refusals = [404, 503, 429]
+    with pytest.raises(SimtlError, match=r"HTTP 404.*put it at"):
+        get()
+    assert len(server.requests) == 1
+    assert get() == CONTENT
+
+
+def test_runs_that_start_together_download_once(server, get):
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda _: get(), range(4))) == [CONTENT] * 4
+    assert len(server.requests) == 1
+
+
+def test_a_terminal_gets_a_progress_bar(get, capsys, monkeypatch):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    get()
+    assert "50.0/50.0 kB" in capsys.readouterr().err
