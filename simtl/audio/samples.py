@@ -1,0 +1,84 @@
+"""From samples of any type, rate and channel count to mono float32 at one rate."""
+
+from collections.abc import Iterable, Iterator
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import soxr
+from numpy.typing import ArrayLike, NDArray
+
+from simtl.errors import SimtlError
+
+Samples = NDArray[np.float32]
+
+SHORTEST_SECONDS = 0.05
+LONGEST_SECONDS = 4 * 3600  # held in memory at once: 1.8 GB at 32 kHz
+LOUDEST = 1000.0  # 60 dB over full scale. Beyond it lie integers that were never scaled.
+MOST_CHANNELS = 64
+LOWEST_RATE, HIGHEST_RATE = 100, 10_000_000
+
+
+def prepare_samples(
+    array: ArrayLike, rate: float, target_rate: int, name: str = "the audio array"
+) -> Samples:
+    """(samples,), (channels, samples) or (samples, channels) -> mono float32 at `target_rate`."""
+    try:
+        samples = np.atleast_2d(np.asarray(array))
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise SimtlError(f"{name} is not an array of numbers: {error}") from error
+    if samples.ndim > 2 or min(samples.shape) > MOST_CHANNELS:
+        raise SimtlError(
+            f"{name} has shape {samples.shape}: give (samples,), (channels, samples) or "
+            f"(samples, channels), with at most {MOST_CHANNELS} channels"
+        )
+    if samples.shape[0] > samples.shape[1] > 0:
+        samples = samples.T
+    check_rate(rate, name)
+    check_length(samples.shape[1] / rate, name)
+    return np.concatenate(list(resample([to_mono(samples, name)], rate, target_rate)))
+
+
+def check_rate(rate: object, name: object) -> None:
+    if not (isinstance(rate, Real) and LOWEST_RATE <= float(rate) <= HIGHEST_RATE):
+        raise SimtlError(f"{name} has the sample rate {rate!r}: give it in hertz, such as 44100")
+
+
+def check_length(seconds: float, name: object) -> None:
+    if seconds < SHORTEST_SECONDS - 1e-3:  # a length in whole samples may round down
+        raise SimtlError(
+            f"{name} holds {seconds:.3f} s of audio: give {SHORTEST_SECONDS} s or more"
+        )
+    if seconds > LONGEST_SECONDS:
+        raise SimtlError(f"{name} is longer than {LONGEST_SECONDS // 3600} hours: cut it in parts")
+
+
+def to_mono(channels: NDArray[Any], name: object) -> Samples:
+    """(channels, samples) -> their mean, with full scale at 1."""
+    kind, bits = channels.dtype.kind, 8 * channels.dtype.itemsize
+    if kind != "f" and not (kind in "iu" and bits <= 32):
+        raise SimtlError(
+            f"{name} holds {channels.dtype} values, whose full scale is unknown: "
+            "give floats from -1 to 1, or 8, 16 or 32-bit integers"
+        )
+    if kind == "f":
+        peak = float(np.maximum(channels.max(initial=0), -channels.min(initial=0)))
+        if not np.isfinite(peak):
+            raise SimtlError(f"{name} has NaN or infinite samples: repair or leave out this audio")
+        if peak > LOUDEST:
+            raise SimtlError(f"{name} has samples as large as {peak:.3g}: scale them to -1..1")
+    mono: Samples = channels[0].astype(np.float32)
+    for channel in channels[1:]:
+        mono += channel
+    mono /= len(channels) * (1 if kind == "f" else 2 ** (bits - 1))
+    return mono - np.float32(1) if kind == "u" else mono
+
+
+def resample(chunks: Iterable[Samples], rate: float, target_rate: int) -> Iterator[Samples]:
+    """The result does not depend on where the chunks were cut."""
+    if rate == target_rate:
+        yield from chunks
+        return
+    stream = soxr.ResampleStream(float(rate), target_rate, 1)
+    yield from map(stream.resample_chunk, chunks)
+    yield stream.resample_chunk(np.empty(0, np.float32), last=True)

@@ -1,0 +1,238 @@
+import socket
+import struct
+import subprocess
+import sys
+import wave
+
+import av
+import numpy as np
+import pytest
+
+from simtl import SimtlError
+from simtl.audio import find_audio, prepare_samples, read_audio, stream_audio, write_audio
+
+FORMATS = [
+    ("a.wav", "pcm_s16le"),
+    ("a.wav", "pcm_u8"),
+    ("a.wav", "pcm_s24le"),
+    ("a.wav", "pcm_f64le"),
+    ("a.flac", "flac"),
+    ("a.aiff", "pcm_s16be"),
+    ("a.mp3", "libmp3lame"),
+    ("a.opus", "libopus"),
+    ("a.m4a", "aac"),
+    ("a.webm", "libopus"),
+]
+
+
+def tone(seconds=2.0, rate=48_000):
+    return (0.5 * np.sin(2 * np.pi * 440 * np.arange(round(seconds * rate)) / rate)).astype("f4")
+
+
+def save(path, channels, codec, rate=48_000, muxer=None, encoder=None, video=False):
+    channels = np.atleast_2d(channels)
+    layout = {1: "mono", 2: "stereo", 6: "5.1", 8: "7.1", 16: "hexadecagonal"}[len(channels)]
+    with av.open(str(path), "w", container_options=muxer) as container:
+        picture = container.add_stream("mpeg4", 1, width=32, height=32) if video else None
+        stream = container.add_stream(codec, rate, encoder, layout=layout) if codec else None
+        if picture:
+            for _ in range(5):
+                black = av.VideoFrame.from_ndarray(np.zeros((32, 32, 3), "u1"))
+                container.mux(picture.encode(black))
+            container.mux(picture.encode(None))
+        if stream:
+            frame = av.AudioFrame.from_ndarray(channels.T.reshape(1, -1).copy(), "flt", layout)
+            frame.sample_rate, frame.pts = rate, 0
+            container.mux([*stream.encode(frame), *stream.encode(None)])
+    return path
+
+
+def assert_is_the_tone(samples, seconds=2.0, level=0.5):
+    assert samples.dtype == np.float32
+    assert len(samples) / 16_000 == pytest.approx(seconds, abs=0.06)
+    assert np.abs(np.fft.rfft(samples, 16_000)).argmax() == 440
+    assert samples.std() * 2**0.5 == pytest.approx(level, rel=0.1)
+
+
+@pytest.mark.parametrize(("name", "codec"), FORMATS)
+def test_every_common_format_gives_the_same_sound(tmp_path, name, codec):
+    assert_is_the_tone(read_audio(save(tmp_path / name, tone(), codec), 16_000))
+
+
+@pytest.mark.parametrize(("name", "codec"), FORMATS)
+@pytest.mark.parametrize("kept", [0.002, 0.5, 0.8])
+def test_a_file_cut_short_is_refused(tmp_path, name, codec, kept):
+    path = save(tmp_path / name, tone(4), codec)
+    path.write_bytes(path.read_bytes()[: int(path.stat().st_size * kept)])
+    with pytest.raises(SimtlError, match=f"{name}.*cut short"):
+        read_audio(path, 16_000)
+
+
+def test_an_rf64_file_is_read_whole_and_refused_when_cut(tmp_path):
+    path = save(tmp_path / "a.wav", tone(), "pcm_s16le", muxer={"rf64": "always"})
+    assert_is_the_tone(read_audio(path, 16_000))
+    path.write_bytes(path.read_bytes()[:50_000])
+    with pytest.raises(SimtlError, match="cut short"):
+        read_audio(path, 16_000)
+
+
+@pytest.mark.parametrize("size", [0, 0x7FFFF000, 0x7FFFFFFF, 0x80000000, 0xFFFFFFFF])
+def test_a_wav_written_to_a_pipe_has_no_true_size_and_is_read(tmp_path, size):
+    write_audio(path := tmp_path / "a.wav", tone(), 48_000)
+    data = bytearray(path.read_bytes())
+    for offset in (4, data.index(b"data") + 4):
+        struct.pack_into("<I", data, offset, size)
+    path.write_bytes(data)
+    assert_is_the_tone(read_audio(path, 16_000))
+
+
+@pytest.mark.parametrize("header", ["0", "1"])
+def test_a_variable_rate_mp3_that_starts_in_silence_is_not_taken_for_cut(tmp_path, header):
+    noise = np.random.default_rng(0).uniform(-0.5, 0.5, 48_000 * 3).astype("f4")
+    samples = np.concatenate([np.zeros(48_000 * 3, "f4"), noise])
+    quality = {"flags": "+qscale", "global_quality": "0"}
+    path = save(tmp_path / "a.mp3", samples, "libmp3lame", 48_000, {"write_xing": header}, quality)
+    assert len(read_audio(path, 16_000)) / 16_000 == pytest.approx(6, abs=0.1)
+
+
+def test_mp3_files_joined_end_to_end_are_both_heard(tmp_path):
+    first = save(tmp_path / "a.mp3", tone(), "libmp3lame").read_bytes()
+    second = save(tmp_path / "b.mp3", [tone(2, 44_100)] * 2, "libmp3lame", 44_100).read_bytes()
+    (tmp_path / "both.mp3").write_bytes(first + second)
+    assert len(read_audio(tmp_path / "both.mp3", 16_000)) / 16_000 == pytest.approx(4, abs=0.2)
+
+
+def test_a_video_gives_its_sound_track_or_says_it_has_none(tmp_path):
+    assert_is_the_tone(read_audio(save(tmp_path / "a.mp4", tone(), "aac", video=True), 16_000))
+    with pytest.raises(SimtlError, match="no audio track"):
+        read_audio(save(tmp_path / "mute.mp4", tone(), None, video=True), 16_000)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "count"),
+    [("a.wav", "pcm_s16le", 2), ("a.flac", "flac", 6), ("a.wav", "pcm_f32le", 16)],
+)
+def test_sound_in_the_last_channel_only_is_heard(tmp_path, name, codec, count):
+    channels = np.zeros((count, 96_000), "f4")
+    channels[-1] = tone()
+    samples = read_audio(save(tmp_path / name, channels, codec), 16_000)
+    assert_is_the_tone(samples, level=0.5 / count)
+
+
+@pytest.mark.parametrize("rate", [8_000, 11_025, 16_000, 44_100, 192_000])
+def test_a_file_and_its_array_give_the_very_same_samples(tmp_path, rate):
+    pcm = np.random.default_rng(0).integers(-9000, 9000, (150_000, 2), dtype=np.int16)
+    with wave.open(str(path := tmp_path / "a.wav"), "wb") as file:
+        file.setparams((2, 2, rate, 0, "NONE", ""))
+        file.writeframes(pcm.tobytes())
+    samples = read_audio(path, 16_000)
+    for array in (pcm, pcm.T, pcm / 32768, pcm.astype(np.int32) << 16):
+        assert np.array_equal(prepare_samples(array, rate, 16_000), samples)
+    chunks = list(stream_audio(path, 16_000))
+    assert len(chunks) > 1
+    assert np.array_equal(np.concatenate(chunks), samples)
+
+
+def test_unsigned_bytes_are_centred():
+    assert_is_the_tone(prepare_samples((tone() * 128 + 128).astype(np.uint8), 48_000, 16_000))
+
+
+@pytest.mark.parametrize(
+    ("array", "rate", "cause"),
+    [
+        (np.full(8000, np.nan), 8000, "NaN"),
+        (np.full(8000, -np.inf), 8000, "infinite"),
+        (np.full(8000, 20_000.0), 8000, "scale"),
+        (np.zeros(8000, np.int64), 8000, "int64"),
+        (np.zeros(0), 8000, "0.000 s"),
+        (np.zeros(100), 8000, "0.05 s or more"),
+        (np.zeros((2, 2, 8000)), 8000, "shape"),
+        (np.zeros((100, 8000)), 8000, "shape"),
+        ([[0.0], [0.0, 0.0]], 8000, "not an array"),
+        (np.zeros(8000), 44.1, "hertz"),
+        (np.zeros(8000), None, "hertz"),
+        (np.broadcast_to(0.0, 8000 * 3600 * 5), 8000, "longer than 4 hours"),
+    ],
+)
+def test_a_bad_array_is_refused_with_the_cause(array, rate, cause):
+    with pytest.raises(SimtlError, match=cause):
+        prepare_samples(array, rate, 16_000)
+
+
+def test_a_bad_file_gets_one_line_with_its_name_and_the_cause(tmp_path):
+    (tmp_path / "empty.wav").touch()
+    (tmp_path / "folder.wav").mkdir()
+    (tmp_path / "page.mp3").write_text("<html>Not found</html>" * 50)
+    save(tmp_path / "nan.wav", tone() * np.nan, "pcm_f32le")
+    write_audio(tmp_path / "click.wav", tone(0.01), 48_000)
+    write_audio(tmp_path / "days.flac", np.zeros(100 * 3600 * 5), 100)
+    causes = {
+        "gone.wav": "does not exist",
+        "empty.wav": "is empty",
+        "folder.wav": "folder",
+        "page.mp3": "not audio",
+        "nan.wav": "NaN",
+        "click.wav": "0.05 s or more",
+        "days.flac": "longer than 4 hours",
+    }
+    for name, cause in causes.items():
+        with pytest.raises(SimtlError, match=f"^[^\n]*{name}.*{cause}[^\n]*$"):
+            read_audio(tmp_path / name, 16_000)
+
+
+@pytest.mark.parametrize("rate", [8_000, 11_025, 22_050, 44_100])
+def test_the_shortest_clip_is_read_at_any_rate(tmp_path, rate):
+    write_audio(tmp_path / "a.wav", tone(0.05, rate), rate)
+    assert len(read_audio(tmp_path / "a.wav", 16_000)) == pytest.approx(800, abs=1)
+
+
+@pytest.mark.parametrize(
+    "name", [" dog, [1].x &amp;.wav", "pipe:0.wav", "concat:a|b.wav", "%03d.wav", "~x.wav", "é.WAV"]
+)
+def test_a_file_name_is_only_a_name(tmp_path, monkeypatch, name):
+    write_audio(tmp_path / name, tone(), 48_000)
+    monkeypatch.chdir(tmp_path)
+    assert_is_the_tone(read_audio(name, 16_000))
+
+
+def test_a_playlist_opens_neither_the_network_nor_other_files(tmp_path):
+    write_audio(tmp_path / "other.wav", tone(), 48_000)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url = f"http://127.0.0.1:{server.getsockname()[1]}/a.mp3"
+        playlists = {
+            "a.m3u8": f"#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\n{url}\n#EXT-X-ENDLIST\n",
+            "a.wav": "ffconcat version 1.0\nfile other.wav\n",
+        }
+        for name, text in playlists.items():
+            (tmp_path / name).write_text(text)
+            with pytest.raises(SimtlError, match="not audio"):
+                read_audio(tmp_path / name, 16_000)
+        server.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            server.accept()
+
+
+@pytest.mark.parametrize("name", ["a.wav", "a.flac"])
+def test_written_audio_reads_back_from_the_home_folder(tmp_path, monkeypatch, name):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write_audio(f"~/{name}", tone(), 48_000)
+    assert np.abs(read_audio(f"~/{name}", 48_000) - tone()).max() <= 0.5 / 32768
+
+
+def test_stray_files_in_an_audio_folder_are_ignored(tmp_path):
+    for name in ["b.WAV", "sub/a.flac", "._b.wav", "notes.txt", ".trash/c.wav", "d.wav.part"]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    assert find_audio(tmp_path) == [tmp_path / "b.WAV", tmp_path / "sub/a.flac"]
+
+
+def test_real_recordings_are_read_at_their_published_lengths(shared):
+    for folder, shortest, longest in [("CLOTHO_v2.1", 15, 30), ("esc50", 4.99, 5.01)]:
+        paths = find_audio(shared / "data" / folder)[:10]
+        lengths = [len(read_audio(path, 16_000)) / 16_000 for path in paths]
+        assert shortest <= min(lengths) <= max(lengths) <= longest
+
+
+def test_reading_audio_does_not_import_torch():
+    code = "import sys, simtl.audio; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
