@@ -1,0 +1,23 @@
+"""Tables of clips and captions, read and checked."""
+
+from simtl.manifest.clip import SPLITS, Clip, missing_audio
+from simtl.manifest.reading import read_manifest, scan_manifest
+from simtl.manifest.splits import groups_across_splits, hold_out_validation, with_splits
+from simtl.manifest.table import Row, Table, read_table
+from simtl.manifest.writing import write_manifest, write_predictions
+
+__all__ = [
+    "SPLITS",
+    "Clip",
+    "Row",
+    "Table",
+    "groups_across_splits",
+    "hold_out_validation",
+    "missing_audio",
+    "read_manifest",
+    "read_table",
+    "scan_manifest",
+    "with_splits",
+    "write_manifest",
+    "write_predictions",
+]

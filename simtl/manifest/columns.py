@@ -1,0 +1,30 @@
+"""What the columns of a manifest or a dataset's caption file mean."""
+
+import re
+from collections.abc import Sequence
+
+from simtl.manifest.table import Row, Table
+
+PATH_COLUMNS = ("path", "file_name", "filename", "file_path", "filepath", "fname", "file")
+CAPTION_COLUMN = re.compile(r"captions?|caption_?(\d+)")
+WORD = re.compile(r"[^\W_]")
+
+
+def caption_columns(table: Table) -> list[str]:
+    """`caption`, or Clotho's `caption_1` to `caption_n` in the order of their numbers."""
+    matches = filter(None, map(CAPTION_COLUMN.fullmatch, table.columns))
+    return [match[0] for match in sorted(matches, key=lambda match: int(match[1] or 0))]
+
+
+def row_captions(row: Row, columns: Sequence[str]) -> list[str] | None:
+    """None if a caption is empty. Only the last of several caption columns may stay unused."""
+    captions = [row.cells[column].strip() for column in columns]
+    while len(captions) > 1 and not captions[-1]:
+        captions.pop()
+    return captions if all(map(WORD.search, captions)) else None
+
+
+def audiocaps_name(row: Row) -> str:
+    """AudioCaps' files have no path column: a clip is a video and a start time."""
+    video, start = row.cells["youtube_id"].strip(), row.cells.get("start_time", "").strip()
+    return f"{video}_{start.removesuffix('.0')}" if start else video
