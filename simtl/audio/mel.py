@@ -1,0 +1,85 @@
+"""The log-mel front end that all encoders share, and SpecAugment."""
+
+import math
+import random
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+# Slaney's mel scale: 15 linear steps up to 1 kHz, then 27 steps for each factor of 6.4.
+KNEE_HERTZ, KNEE_MEL, LOG_STEP = 1000.0, 15.0, math.log(6.4) / 27
+
+STRIPES = 2  # along each axis
+WIDEST_IN_FRAMES = 64
+WIDEST_SHARE_OF_BANDS = 8 / 64
+WIDEST_SHARE_OF_TIME = 1 / 5  # so that stripes cannot cover a short clip
+
+
+def mel_filters(rate: int, fft: int, bands: int, lowest: float, highest: float) -> Tensor:
+    """(fft // 2 + 1, bands): triangles of equal area on Slaney's scale."""
+    low, high = (
+        KNEE_MEL * min(hertz / KNEE_HERTZ, 1) + math.log(max(hertz / KNEE_HERTZ, 1)) / LOG_STEP
+        for hertz in (lowest, highest)
+    )
+    mels = np.linspace(low, high, bands + 2)
+    edges = KNEE_HERTZ * np.where(
+        mels < KNEE_MEL, mels / KNEE_MEL, np.exp(LOG_STEP * (mels - KNEE_MEL))
+    )
+    bins = np.fft.rfftfreq(fft, 1 / rate)[:, None]
+    left, centre, right = edges[:-2], edges[1:-1], edges[2:]
+    triangles = np.minimum((bins - left) / (centre - left), (right - bins) / (right - centre))
+    return torch.from_numpy(triangles.clip(min=0) * 2 / (right - left)).float()
+
+
+class LogMel(nn.Module):
+    """Mel power in decibels, with silence at -100. The defaults are those of PANNs."""
+
+    filters: Tensor
+    window: Tensor
+
+    def __init__(
+        self,
+        rate: int = 32_000,
+        fft: int = 1024,
+        hop: int = 320,
+        bands: int = 64,
+        lowest: float = 50,
+        highest: float = 14_000,
+    ) -> None:
+        super().__init__()
+        self.fft, self.hop = fft, hop
+        self.register_buffer("filters", mel_filters(rate, fft, bands, lowest, highest), False)
+        self.register_buffer("window", torch.hann_window(fft), False)
+
+    def forward(self, waves: Tensor) -> Tensor:
+        """(batch, samples) -> (batch, samples // hop + 1, bands), in float32 at any precision."""
+        with torch.autocast(waves.device.type, enabled=False):
+            spectrum = torch.stft(
+                waves, self.fft, self.hop, window=self.window, return_complex=True
+            ).mT
+            power = torch.addcmul(spectrum.real.square(), spectrum.imag, spectrum.imag)
+            return 10 * (power @ self.filters).clamp_(min=1e-10).log10_()
+
+
+@dataclass(frozen=True)
+class SpecAugment:
+    """Seeded stripes across time and frequency. Without a seed it changes nothing."""
+
+    seed: str | None = None
+    heard: float = 1.0  # the share of the frames, from the start, that is not padding
+
+    def __call__(self, mel: Tensor, fill: float | Tensor = 0.0) -> Tensor:
+        """(batch, frames, bands) -> the same. `fill` should be the input's typical level."""
+        if self.seed is None:
+            return mel
+        draw = random.Random(self.seed).random  # the one method whose stream Python keeps fixed
+        frames, bands = math.ceil(mel.shape[1] * self.heard), mel.shape[2]
+        longest = min(WIDEST_IN_FRAMES, frames * WIDEST_SHARE_OF_TIME)
+        mel = mel.clone()
+        for axis, size, widest in (1, frames, longest), (2, bands, bands * WIDEST_SHARE_OF_BANDS):
+            for _ in range(STRIPES):
+                width = int(draw() * widest)
+                mel.narrow(axis, int(draw() * (size - width)), width).fill_(fill)
+        return mel

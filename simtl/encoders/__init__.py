@@ -1,0 +1,23 @@
+"""Frozen audio and text encoders, found by name, and the caches of their features."""
+
+from simtl.encoders.base import EXTRA_CAPTION_DATA, HEARD_AUDIOCAPS, AudioEncoder
+from simtl.encoders.cache import FeatureCache
+from simtl.encoders.extraction import encode_audio
+from simtl.encoders.frames import Frames, resample_steps
+from simtl.encoders.registry import audio_encoder_names, load_audio_encoder
+from simtl.encoders.text import TextCache, TextEncoder, load_text_encoder
+
+__all__ = [
+    "EXTRA_CAPTION_DATA",
+    "HEARD_AUDIOCAPS",
+    "AudioEncoder",
+    "FeatureCache",
+    "Frames",
+    "TextCache",
+    "TextEncoder",
+    "audio_encoder_names",
+    "encode_audio",
+    "load_audio_encoder",
+    "load_text_encoder",
+    "resample_steps",
+]

@@ -1,0 +1,92 @@
+"""Models from the Hugging Face hub or a folder. What is on disk is used without asking the hub."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+from simtl.errors import SimtlError, some_of
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+SUFFIXES = (".bin", ".ckpt", ".pt", ".pth", ".safetensors")
+
+
+def model_file(source: str, *names: str, revision: str | None = None) -> Path:
+    """The first of `names` that the folder or hub repository `source` has."""
+    folder = Path(source).expanduser()
+    if folder.is_dir():
+        for name in names:
+            if (folder / name).is_file():
+                return folder / name
+        raise SimtlError(f"{folder} has no {' or '.join(names)}: give the model's own folder")
+    if folder.exists():
+        raise SimtlError(f"{folder} is a file: give the folder that holds it and its config.json")
+    if source.startswith(("/", "~", ".")) or source.count("/") > 1 or folder.suffix in SUFFIXES:
+        raise SimtlError(f"{source} does not exist: check the path")
+
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+    try:
+        for name in names:
+            if isinstance(cached := try_to_load_from_cache(source, name, revision=revision), str):
+                return Path(cached)
+        for name in names:
+            with suppress(errors.RemoteEntryNotFoundError):
+                return Path(hf_hub_download(source, name, revision=revision))
+    except Exception as error:  # the client raises its HTTP library's errors too
+        raise _unreachable(source, error) from error
+    raise SimtlError(f"{source} has no {' or '.join(names)}: check the model's name")
+
+
+def read_config(source: str, *kinds: str) -> dict[str, Any]:
+    """A transformers model's config.json, which must be of one of `kinds` if any are given."""
+    path = model_file(source, "config.json")
+    try:
+        config = dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise SimtlError(f"{path} is not a model's configuration: get it again") from error
+    if kinds and config.get("model_type") not in kinds:
+        raise SimtlError(
+            f"{source} is a {config.get('model_type')} model, not {kinds[0]}: "
+            "choose the encoder that matches the weights"
+        )
+    return config
+
+
+def from_pretrained(kind: Any, source: str, **options: Any) -> Any:
+    """Any transformers class's `from_pretrained`, quietly and without a repository's own code."""
+    from transformers.utils import logging
+
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        return kind.from_pretrained(source, trust_remote_code=False, **options)
+    except Exception as error:  # each file format has errors of its own
+        cause = str(error).partition("\n")[0]
+        raise SimtlError(f"{source} cannot be loaded ({cause}): check its files") from error
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def load_model(kind: Any, weights: Path, unused: tuple[str, ...]) -> "PreTrainedModel":
+    """transformers fills a missing tensor at random; here only the `unused` ones may be missing."""
+    model, report = from_pretrained(
+        kind, str(weights.parent), dtype="float32", output_loading_info=True
+    )
+    if missing := sorted(key for key in report["missing_keys"] if not key.startswith(unused)):
+        raise SimtlError(f"{weights} lacks {some_of(missing, 3)}: give the complete model")
+    return cast("PreTrainedModel", model.requires_grad_(False).eval())
+
+
+def _unreachable(source: str, error: Exception) -> SimtlError:
+    return SimtlError(
+        f"{source} is not a folder and could not be fetched from the Hugging Face hub "
+        f"({type(error).__name__}): check the name and the connection, run `hf auth login` if "
+        "it is gated, or give the path of a copy"
+    )

@@ -1,0 +1,116 @@
+"""Captions' token states from INSTRUCTOR or any other Hugging Face text encoder."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from os.path import commonprefix
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from simtl.encoders.frames import Frames
+from simtl.encoders.hub import WEIGHT_FILES, from_pretrained, load_model, model_file, read_config
+from simtl.encoders.store import Store
+from simtl.encoders.weights import fingerprint, read_tensors, weights_digest
+from simtl.errors import SimtlError
+from simtl.hardware import Hardware
+from simtl.progress import track
+
+INSTRUCTOR = "hkunlp/instructor-base"
+INSTRUCTION = "Represent the audio caption: "
+MOST_TOKENS = 512
+BATCH_TOKENS = 2048
+CAPTIONS_AT_ONCE = 1024
+PROBE = "A Dog barks, then 2 café doors creak."  # its ids tell tokenizers apart
+
+
+class TextEncoder:
+    def __init__(self, source: str, hardware: Hardware) -> None:
+        from transformers import AutoModel, AutoModelForTextEncoding, AutoTokenizer
+        from transformers.models.auto.modeling_auto import MODEL_FOR_TEXT_ENCODING_MAPPING_NAMES
+
+        self.name, self.hardware = source, hardware
+        # AutoModel would put a random decoder behind a T5 encoder.
+        known = read_config(source).get("model_type") in MODEL_FOR_TEXT_ENCODING_MAPPING_NAMES
+        weights = model_file(source, *WEIGHT_FILES)
+        model = load_model(AutoModelForTextEncoding if known else AutoModel, weights, ("pooler.",))
+        if model.main_input_name != "input_ids":
+            raise SimtlError(f"{source} is not a text model: choose one like {INSTRUCTOR}")
+        self.width: int = model.config.hidden_size
+        self.model = model.get_encoder() if model.config.is_encoder_decoder else model
+        self.model.to(hardware.device)
+
+        # Given a folder without a vocabulary, transformers makes up an empty tokenizer.
+        vocabulary = model_file(source, "tokenizer.json", "vocab.txt", "spiece.model", "vocab.json")
+        fetched = Path(source).expanduser().is_dir() or _has_settings(vocabulary.parent)
+        self.tokenizer = from_pretrained(
+            AutoTokenizer, str(vocabulary.parent) if fetched else source
+        )
+        self.instruction: list[int] = self.tokenizer(INSTRUCTION.strip()).input_ids
+        digest = weights_digest(weights, _tensors(weights), "text")
+        probe = self.tokenizer(INSTRUCTION + PROBE).input_ids
+        self.fingerprint = fingerprint("text", digest, {"probe": probe})
+
+    @torch.no_grad()
+    def encode(self, captions: Sequence[str]) -> list[Tensor]:
+        """Float32 (tokens, width) for each caption, read after the instruction but without it."""
+        if not all(caption.strip() for caption in captions):
+            raise SimtlError("a caption is empty: fill it in or remove it")
+        by_length: dict[int, dict[int, list[int]]] = defaultdict(dict)
+        for index, caption in enumerate(captions):
+            text = INSTRUCTION + caption.strip()
+            ids = self.tokenizer(text, truncation=True, max_length=MOST_TOKENS).input_ids
+            by_length[len(ids)][index] = ids
+        states: dict[int, Tensor] = {}
+        for length, group in by_length.items():  # captions of one length need no padding
+            batches = torch.tensor(list(group.values())).split(BATCH_TOKENS // length)
+            rows = (row for batch in batches for row in self._states(batch))
+            for (index, ids), row in zip(group.items(), rows, strict=True):
+                states[index] = row[len(commonprefix([self.instruction[:-1], ids])) :]
+        return [states[index] for index in range(len(captions))]
+
+    def _states(self, ids: Tensor) -> Tensor:
+        with self.hardware.autocast():
+            states: Tensor = self.model(input_ids=ids.to(self.hardware.device)).last_hidden_state
+        return states.to(self.hardware.dtype).float().cpu()  # rounded as the cache stores them
+
+
+def load_text_encoder(name: str, hardware: Hardware) -> TextEncoder:
+    """`name` is "instructor", a hub id or a folder."""
+    return TextEncoder(INSTRUCTOR if name == "instructor" else name, hardware)
+
+
+class TextCache:
+    def __init__(self, encoder: TextEncoder) -> None:
+        self.encoder = encoder
+        self.store = Store(encoder.fingerprint, encoder.width, encoder.hardware)
+
+    def fill(self, captions: Iterable[str]) -> None:
+        missing = {caption for caption in captions if _key(caption) not in self.store}
+        to_do = sorted(missing, key=lambda caption: (len(caption), caption))  # for fuller batches
+        for start in track(range(0, len(to_do), CAPTIONS_AT_ONCE), "Encoding captions"):
+            self._compute(to_do[start : start + CAPTIONS_AT_ONCE])
+
+    def get(self, caption: str) -> Tensor:
+        """(tokens, width). A missing or damaged entry is computed again."""
+        stored = self.store.read(_key(caption))
+        return stored.values if stored else self._compute([caption])[0]
+
+    def _compute(self, captions: Sequence[str]) -> list[Tensor]:
+        encoded = self.encoder.encode(captions)
+        for caption, states in zip(captions, encoded, strict=True):
+            self.store.write(_key(caption), Frames(states, torch.arange(len(states))))
+        return encoded
+
+
+def _key(caption: str) -> str:
+    return hashlib.sha256(caption.encode()).hexdigest()[:32]
+
+
+def _has_settings(folder: Path) -> bool:
+    return (folder / "tokenizer_config.json").exists()
+
+
+def _tensors(path: Path) -> Iterable[Tensor]:
+    yield from read_tensors(path).values()  # only read if the digest is not remembered

@@ -1,0 +1,81 @@
+"""Whisper's encoder, run on the clip's true length instead of a padded 30 s."""
+
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from simtl.audio.mel import LogMel, SpecAugment
+from simtl.encoders.base import AudioEncoder
+from simtl.encoders.hub import WEIGHT_FILES, model_file, read_config
+from simtl.encoders.weights import RANDOM, load_random, load_weights, read_tensors, under
+
+SIZES = {"tiny": (384, 4), "base": (512, 6), "small": (768, 12)}  # width, layers
+HEAD_WIDTH = 64  # at every size
+POSITIONS = 1500  # 30 s at 50 a second
+
+
+class Whisper(AudioEncoder):
+    sample_rate = 16_000
+    spare_seconds = 0.0  # there are no positions beyond 30 s
+
+    def __init__(self, size: str, weights: str | None = None) -> None:
+        super().__init__()
+        source = weights or f"openai/whisper-{size}"
+        (self.width, layers), bands = SIZES[size], 80
+        if weights != RANDOM:
+            config = read_config(source, "whisper")
+            self.width = config.get("d_model", self.width)
+            layers, bands = config.get("encoder_layers", layers), config.get("num_mel_bins", bands)
+        self.mel = LogMel(self.sample_rate, fft=400, hop=160, bands=bands, lowest=0, highest=8000)
+        with torch.device("meta"):
+            self.network = Network(bands, self.width, layers)
+        if weights == RANDOM:
+            self.fingerprint = load_random(self.network, "whisper")
+        else:
+            path = model_file(source, *WEIGHT_FILES)
+            tensors = read_tensors(path)
+            tensors = under("model.encoder.", tensors) or under("encoder.", tensors)
+            self.fingerprint = load_weights(self.network, tensors, path, "whisper")
+
+    def forward(self, waves: Tensor, augment: SpecAugment) -> Tensor:
+        decibels = self.mel(waves)[:, :-1]
+        mel = decibels.maximum(decibels.amax((1, 2), keepdim=True) - 80) / 40 + 1
+        return self.network.forward(augment(mel, mel.mean()))
+
+
+class Network(nn.Module):
+    def __init__(self, bands: int, width: int, layers: int) -> None:
+        super().__init__()
+        self.conv1 = nn.Conv1d(bands, width, 3, padding=1)
+        self.conv2 = nn.Conv1d(width, width, 3, stride=2, padding=1)
+        self.embed_positions = nn.Embedding.from_pretrained(torch.empty(POSITIONS, width))
+        self.layers = nn.Sequential(*(Layer(width) for _ in range(layers)))
+        self.layer_norm = nn.LayerNorm(width)
+
+    def forward(self, mel: Tensor) -> Tensor:
+        x = F.gelu(self.conv2(F.gelu(self.conv1(mel.mT)))).mT  # (batch, frames / 2, width)
+        x = x.contiguous() + self.embed_positions.weight[: x.shape[1]]
+        return self.layer_norm.forward(self.layers(x))
+
+
+class Layer(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.self_attn_layer_norm, self.final_layer_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        names = ("q_proj", "k_proj", "v_proj", "out_proj")
+        self.self_attn = nn.ModuleDict(
+            {name: nn.Linear(width, width, bias=name != "k_proj") for name in names}
+        )
+        self.fc1, self.fc2 = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        *inward, outward = self.self_attn.values()
+        normed = self.self_attn_layer_norm(x)
+        q, k, v = (each(normed).unflatten(2, (-1, HEAD_WIDTH)).transpose(1, 2) for each in inward)
+        x = x + outward(F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2))
+        return x.add_(self.fc2(F.gelu(self.fc1(self.final_layer_norm(x)))))
+
+
+tiny, base, small = (partial(Whisper, size) for size in SIZES)
