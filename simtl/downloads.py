@@ -4,7 +4,8 @@ import errno
 import shutil
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import requests
@@ -35,19 +36,9 @@ def fetch(url: str, destination: Path, checksum: str | None) -> Path:
     destination = destination.expanduser()
     if is_intact(destination, checksum):
         return destination
-    try:
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(destination.with_name(f".{destination.name}.lock"))
-        try:
-            held = lock.acquire(timeout=1)
-        except Timeout:
-            note(f"waiting for another run to download {destination.name}")
-            held = lock.acquire()
-        with held:
-            if not is_intact(destination, checksum):
-                _download(url, destination, checksum)
-    except OSError as error:
-        raise cannot_write(destination, error) from error
+    with writing(destination):
+        if not is_intact(destination, checksum):
+            _download(url, destination, checksum)
     return destination
 
 
@@ -58,10 +49,40 @@ def is_intact(path: Path, checksum: str | None) -> bool:
     return file_digests([path], algorithm) == [expected]
 
 
-def cannot_write(path: Path, error: OSError) -> SimtlError:
-    full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-    fix = "free some space and run again" if full else "choose a folder that you can write to"
-    return SimtlError(f"{path}: cannot be written ({error.strerror}); {fix}")
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Keep other runs from writing `path` meanwhile, and explain a full or read-only disk."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(path.with_name(f".{path.name}.lock"))
+        try:
+            held = lock.acquire(timeout=1)
+        except Timeout:
+            note(f"waiting for another run to finish {path}")
+            held = lock.acquire()
+        with held:
+            yield
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        fix = "free some space and run again" if full else "choose a folder that you can write to"
+        raise SimtlError(f"{path} cannot be written ({error.strerror}): {fix}") from error
+
+
+@contextmanager
+def byte_bar(name: str, total: int | None, done: int = 0) -> Iterator[Callable[[int], None]]:
+    """A progress bar, where someone is watching. Yields the function that advances it."""
+    with progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.DownloadColumn(),
+        progress.TransferSpeedColumn(),
+        progress.TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        disable=not sys.stderr.isatty(),
+    ) as bar:
+        task = bar.add_task(printable(name), total=total, completed=done)
+        yield lambda size: bar.advance(task, size)
 
 
 def require_space(folder: Path, size: int) -> None:
@@ -126,33 +147,21 @@ def _transfer(url: str, partial: Path, name: str) -> None:
             length = response.headers.get("Content-Length", "")
             coming = int(length) if length.isdecimal() else 0
             require_space(partial.parent, coming)
-            for block in _blocks(response, name, file.tell(), coming):
-                file.write(block)
+            with byte_bar(name, file.tell() + coming if coming else None, file.tell()) as advance:
+                for block in _blocks(response):
+                    advance(file.write(block))
 
 
-def _blocks(response: requests.Response, name: str, have: int, coming: int) -> Iterator[bytes]:
-    """The body as it arrives, behind a progress bar. A trickle counts as a cut."""
-    bar = progress.Progress(
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.DownloadColumn(),
-        progress.TransferSpeedColumn(),
-        progress.TimeRemainingColumn(),
-        console=Console(stderr=True),
-        transient=True,
-        disable=not sys.stderr.isatty(),
-    )
-    task = bar.add_task(printable(name), total=have + coming if coming else None, completed=have)
+def _blocks(response: requests.Response) -> Iterator[bytes]:
+    """The body as it arrives. A trickle counts as a cut."""
     recent, since = 0, time.monotonic()
-    with bar:
-        while block := response.raw.read1(1 << 20, decode_content=True):
-            yield block
-            bar.advance(task, len(block))
-            recent += len(block)
-            if recent >= LEAST_BYTES:
-                recent, since = 0, time.monotonic()
-            elif time.monotonic() - since > PATIENCE_SECONDS:
-                raise _Interrupted("the transfer stalled")
+    while block := response.raw.read1(1 << 20, decode_content=True):
+        yield block
+        recent += len(block)
+        if recent >= LEAST_BYTES:
+            recent, since = 0, time.monotonic()
+        elif time.monotonic() - since > PATIENCE_SECONDS:
+            raise _Interrupted("the transfer stalled")
 
 
 def _size(path: Path) -> int:

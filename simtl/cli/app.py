@@ -4,6 +4,11 @@ import sys
 
 import typer
 
+from simtl.cli.check import check
+from simtl.cli.compare import compare
+from simtl.cli.data import data
+from simtl.cli.doctor import doctor
+from simtl.cli.evaluate import evaluate
 from simtl.errors import SimtlError
 from simtl.progress import note
 
@@ -14,6 +19,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(evaluate)
+app.command()(compare)
+app.command()(check)
+app.command()(doctor)
+app.add_typer(data, name="data")
 
 
 def main() -> None:
