@@ -12,7 +12,7 @@ from torch import Tensor, nn
 KNEE_HERTZ, KNEE_MEL, LOG_STEP = 1000.0, 15.0, math.log(6.4) / 27
 
 STRIPES = 2  # along each axis
-WIDEST_IN_FRAMES = 64
+WIDEST_SECONDS = 0.64
 WIDEST_SHARE_OF_BANDS = 8 / 64
 WIDEST_SHARE_OF_TIME = 1 / 5  # so that stripes cannot cover a short clip
 
@@ -70,13 +70,13 @@ class SpecAugment:
     seed: str | None = None
     heard: float = 1.0  # the share of the frames, from the start, that is not padding
 
-    def __call__(self, mel: Tensor, fill: float | Tensor = 0.0) -> Tensor:
+    def __call__(self, mel: Tensor, fill: float | Tensor = 0.0, frame_rate: int = 100) -> Tensor:
         """(batch, frames, bands) -> the same. `fill` should be the input's typical level."""
         if self.seed is None:
             return mel
         draw = random.Random(self.seed).random  # the one method whose stream Python keeps fixed
         frames, bands = math.ceil(mel.shape[1] * self.heard), mel.shape[2]
-        longest = min(WIDEST_IN_FRAMES, frames * WIDEST_SHARE_OF_TIME)
+        longest = min(WIDEST_SECONDS * frame_rate, frames * WIDEST_SHARE_OF_TIME)
         mel = mel.clone()
         for axis, size, widest in (1, frames, longest), (2, bands, bands * WIDEST_SHARE_OF_BANDS):
             for _ in range(STRIPES):

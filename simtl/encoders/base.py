@@ -26,6 +26,7 @@ class AudioEncoder(nn.Module):
     fingerprint: str  # of the weights and settings; stored in checkpoints, so it must never drift
     caveats: frozenset[str] = frozenset()
     augments = True  # whether `forward` applies SpecAugment
+    packable = False  # whether its nn.Linear layers may be swapped for faster ones
 
     window_seconds = 30.0  # longer clips are cut into windows
     spare_seconds = 0.2  # a remainder this short joins the last window

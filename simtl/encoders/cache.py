@@ -5,7 +5,7 @@ from pathlib import Path
 
 from simtl.audio import Samples
 from simtl.encoders.base import AudioEncoder
-from simtl.encoders.extraction import read_ahead
+from simtl.encoders.extraction import attempt, read_ahead
 from simtl.encoders.frames import Frames
 from simtl.encoders.store import Store
 from simtl.errors import SimtlError
@@ -68,7 +68,9 @@ class FeatureCache:
         return f"{digest[:32]}.{view if self.encoder.augments else 0}"
 
     def _digests(self, paths: Sequence[Path]) -> list[str | SimtlError]:
-        return file_digests([self.encoder.source(path) for path in paths])
+        sources = [attempt(self.encoder.source, path) for path in paths]
+        digests = iter(file_digests([source for source in sources if isinstance(source, Path)]))
+        return [next(digests) if isinstance(source, Path) else source for source in sources]
 
     def _digest(self, path: Path) -> str:
         [digest] = self._digests([path])

@@ -31,22 +31,22 @@ def encode_audio(
         yield samples if isinstance(samples, SimtlError) else encoder.hear(samples, seed)
 
 
+def attempt(read: Callable[[Item], Result], item: Item) -> Result | SimtlError:
+    try:
+        return read(item)
+    except SimtlError as error:
+        return SimtlError(str(error))  # a traceback would keep the samples alive
+
+
 def read_ahead(
     encoder: AudioEncoder, read: Callable[[Item], Result], items: Iterable[Item]
 ) -> Iterator[Result | SimtlError]:
     """`read(item)` in order, computed on other threads a few items early."""
-
-    def attempt(item: Item) -> Result | SimtlError:
-        try:
-            return read(item)
-        except SimtlError as error:
-            return SimtlError(str(error))  # a traceback would keep the samples alive
-
     readers = READERS[encoder.hardware.device.type]
     waiting: deque[Future[Result | SimtlError]] = deque()
     with ThreadPoolExecutor(readers) as pool:
         for item in items:
-            waiting.append(pool.submit(attempt, item))
+            waiting.append(pool.submit(attempt, read, item))
             if len(waiting) > readers:
                 yield waiting.popleft().result()
         while waiting:

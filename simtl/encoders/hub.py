@@ -41,16 +41,25 @@ def model_file(source: str, *names: str, revision: str | None = None) -> Path:
     raise SimtlError(f"{source} has no {' or '.join(names)}: check the model's name")
 
 
-def read_config(source: str, *kinds: str) -> dict[str, Any]:
-    """A transformers model's config.json, which must be of one of `kinds` if any are given."""
-    path = model_file(source, "config.json")
+def weights_file(source: str) -> Path:
+    """`source` is a checkpoint file, or the folder or hub repository that holds one."""
+    path = Path(source).expanduser()
+    return path if path.is_file() else model_file(source, *WEIGHT_FILES)
+
+
+def read_json(path: Path) -> dict[str, Any]:
     try:
-        config = dict(json.loads(path.read_bytes()))
+        return dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError) as error:
         raise SimtlError(f"{path} is not a model's configuration: get it again") from error
-    if kinds and config.get("model_type") not in kinds:
+
+
+def read_config(source: str, kind: str | None = None) -> dict[str, Any]:
+    """A transformers model's config.json, which must be of `kind` if one is given."""
+    config = read_json(model_file(source, "config.json"))
+    if kind and config.get("model_type") != kind:
         raise SimtlError(
-            f"{source} is a {config.get('model_type')} model, not {kinds[0]}: "
+            f"{source} is a {config.get('model_type')} model, not {kind}: "
             "choose the encoder that matches the weights"
         )
     return config

@@ -3,6 +3,7 @@
 from importlib.metadata import entry_points
 
 from simtl.encoders.base import AudioEncoder
+from simtl.encoders.packing import pack
 from simtl.errors import SimtlError
 from simtl.hardware import Hardware
 
@@ -28,4 +29,7 @@ def load_audio_encoder(name: str, hardware: Hardware, weights: str | None = None
             f"the encoder '{name}' cannot be imported ({error}): install what it needs"
         ) from error
     encoder.name, encoder.hardware = name, hardware
-    return encoder.requires_grad_(False).eval().to(hardware.device)
+    encoder.requires_grad_(False).eval().to(hardware.device)
+    if encoder.packable:
+        pack(encoder, hardware)
+    return encoder

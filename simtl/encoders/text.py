@@ -3,7 +3,6 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from os.path import commonprefix
 from pathlib import Path
 
 import torch
@@ -11,8 +10,9 @@ from torch import Tensor
 
 from simtl.encoders.frames import Frames
 from simtl.encoders.hub import WEIGHT_FILES, from_pretrained, load_model, model_file, read_config
+from simtl.encoders.packing import pack
 from simtl.encoders.store import Store
-from simtl.encoders.weights import fingerprint, read_tensors, weights_digest
+from simtl.encoders.weights import fingerprint, file_weights_digest
 from simtl.errors import SimtlError
 from simtl.hardware import Hardware
 from simtl.progress import track
@@ -40,6 +40,8 @@ class TextEncoder:
         self.width: int = model.config.hidden_size
         self.model = model.get_encoder() if model.config.is_encoder_decoder else model
         self.model.to(hardware.device)
+        if model.config.model_type in ("t5", "bert"):
+            pack(self.model, hardware)
 
         # Given a folder without a vocabulary, transformers makes up an empty tokenizer.
         vocabulary = model_file(source, "tokenizer.json", "vocab.txt", "spiece.model", "vocab.json")
@@ -47,10 +49,10 @@ class TextEncoder:
         self.tokenizer = from_pretrained(
             AutoTokenizer, str(vocabulary.parent) if fetched else source
         )
-        self.instruction: list[int] = self.tokenizer(INSTRUCTION.strip()).input_ids
-        digest = weights_digest(weights, _tensors(weights), "text")
-        probe = self.tokenizer(INSTRUCTION + PROBE).input_ids
-        self.fingerprint = fingerprint("text", digest, {"probe": probe})
+        alone, probe = self.tokenizer([INSTRUCTION.strip(), INSTRUCTION + PROBE]).input_ids
+        # A start token goes with the instruction; the end token stays with the caption.
+        self.instruction_tokens = len(alone) - int(alone[-1] != probe[len(alone) - 1])
+        self.fingerprint = fingerprint("text", file_weights_digest(weights), {"probe": probe})
 
     @torch.no_grad()
     def encode(self, captions: Sequence[str]) -> list[Tensor]:
@@ -66,8 +68,8 @@ class TextEncoder:
         for length, group in by_length.items():  # captions of one length need no padding
             batches = torch.tensor(list(group.values())).split(BATCH_TOKENS // length)
             rows = (row for batch in batches for row in self._states(batch))
-            for (index, ids), row in zip(group.items(), rows, strict=True):
-                states[index] = row[len(commonprefix([self.instruction[:-1], ids])) :]
+            for index, row in zip(group, rows, strict=True):
+                states[index] = row[self.instruction_tokens :]
         return [states[index] for index in range(len(captions))]
 
     def _states(self, ids: Tensor) -> Tensor:
@@ -110,7 +112,3 @@ def _key(caption: str) -> str:
 
 def _has_settings(folder: Path) -> bool:
     return (folder / "tokenizer_config.json").exists()
-
-
-def _tensors(path: Path) -> Iterable[Tensor]:
-    yield from read_tensors(path).values()  # only read if the digest is not remembered

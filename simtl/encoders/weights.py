@@ -16,6 +16,12 @@ from simtl.errors import SimtlError, some_of
 from simtl.file_index import remembered
 
 RANDOM = "random"
+SIGNS = {  # in a tensor's name, telling whose checkpoint it is
+    "cnn14": "conv_block6.",
+    "convnext": ".dwconv.",
+    "clap": ".layernorm_before.",
+    "htsat": "tscam_conv.",
+}
 Tensors = dict[str, Tensor]
 
 
@@ -71,8 +77,10 @@ def load_strictly(network: nn.Module, tensors: Tensors, path: Path, kind: str) -
         ],
     }
     if found := [f"{fault} {some_of(keys, 2)}" for fault, keys in faults.items() if keys]:
+        seen = next((k for k, sign in SIGNS.items() if any(sign in key for key in tensors)), kind)
+        cause = f"it {'; it '.join(found)}" if seen == kind else f"it is one of {seen}"
         raise SimtlError(
-            f"{path} is not a {kind} checkpoint (it {'; it '.join(found)}): "
+            f"{path} is not a checkpoint of {kind} ({cause}): "
             "choose the encoder that matches the weights"
         )
     network.load_state_dict({k: t.to(wanted[k].dtype) for k, t in tensors.items()}, assign=True)
@@ -108,6 +116,15 @@ def weights_digest(path: Path, tensors: Iterable[Tensor], kind: str) -> str:
     if isinstance(digest, SimtlError):
         raise digest
     return digest
+
+
+def file_weights_digest(path: Path) -> str:
+    """The same for every tensor in a file, which is opened only if it is new."""
+
+    def tensors() -> Iterable[Tensor]:
+        yield from read_tensors(path).values()
+
+    return weights_digest(path, tensors(), "file")
 
 
 def fingerprint(kind: str, digest: str, settings: Mapping[str, object] | None = None) -> str:

@@ -18,6 +18,7 @@ POSITIONS = 1500  # 30 s at 50 a second
 
 class Whisper(AudioEncoder):
     sample_rate = 16_000
+    packable = True
     spare_seconds = 0.0  # there are no positions beyond 30 s
 
     def __init__(self, size: str, weights: str | None = None) -> None:
