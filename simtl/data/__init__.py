@@ -2,7 +2,7 @@
 
 from simtl.data.audiocaps import prepare_audiocaps
 from simtl.data.clotho import prepare_clotho, prepare_dcase_test
-from simtl.data.leaks import find_leaks
+from simtl.data.leaks import find_leaks, unreadable_audio
 from simtl.data.scenes import compose_scenes
 
 __all__ = [
@@ -11,4 +11,5 @@ __all__ = [
     "prepare_audiocaps",
     "prepare_clotho",
     "prepare_dcase_test",
+    "unreadable_audio",
 ]

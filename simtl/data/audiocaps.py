@@ -107,7 +107,8 @@ def _download(url: str, path: Path, split: str) -> list[_Entry]:
 
 
 def _table(path: Path) -> Table:
-    table = read_table(path, ["youtube_id"], spilling="caption")
+    # A few of version 2's training captions run on to a line of their own.
+    table = read_table(path, ["youtube_id"], spilling="caption" if path.stem == "train" else None)
     if not table.rows or not set(COLUMNS) <= set(table.columns):
         raise SimtlError(f"{path} is not AudioCaps': it needs rows of {', '.join(COLUMNS)}")
     return table

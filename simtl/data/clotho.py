@@ -1,6 +1,7 @@
 """Clotho v2.1, from Zenodo or from the folders that users already have."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 
@@ -74,8 +75,8 @@ def _uploaders(metadata: Path) -> dict[str, str]:
 
 
 def _stem(name: str) -> str:
-    """What stays of a name when its file is converted to FLAC or copied through macOS."""
-    return unicodedata.normalize("NFC", name.rpartition(".")[0] or name)
+    """What stays of a name through conversion to FLAC, and tools that trim or recode names."""
+    return unicodedata.normalize("NFKC", name.rpartition(".")[0] or name).strip()
 
 
 class _Subset:
@@ -116,14 +117,16 @@ class _Subset:
         if len(paths) < len(names):
             self._complete(names)
             paths = self._locate(names)
+        # The published splits share uploaders, so a group is an uploader within one split.
         uploaders = _uploaders(metadata) if metadata else {}
+        groups = {_stem(name): f"{self.name}/{who}" for name, who in uploaders.items() if who}
         folder = _in_use(self.audio_folders)
         return [
             Clip(
                 paths.get(name) or folder / name,
                 captions[name],
                 split=split,
-                group=uploaders.get(name) or None,
+                group=groups.get(_stem(name)),
                 name=name,
             )
             for name in names
@@ -132,7 +135,8 @@ class _Subset:
     def _locate(self, names: Sequence[str]) -> dict[str, Path]:
         files = self.audio()
         by_name = {path.name: path for path in files}
-        by_stem = {_stem(path.name): path for path in files}
+        claims = Counter(map(_stem, names))  # a file that fits two names is taken for neither
+        by_stem = {stem: path for path in files if claims[stem := _stem(path.name)] == 1}
         return {n: path for n in names if (path := by_name.get(n) or by_stem.get(_stem(n)))}
 
     def _complete(self, names: Sequence[str]) -> None:

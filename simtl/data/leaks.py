@@ -9,6 +9,7 @@ from pathlib import Path
 import soxr
 
 from simtl.audio import stream_audio
+from simtl.errors import SimtlError
 from simtl.file_index import remembered
 from simtl.manifest import Clip
 
@@ -40,6 +41,12 @@ def find_leaks(clips: Sequence[Clip]) -> list[tuple[Clip, Clip]]:
         for clip, identity in zip(training, identities, strict=False)
         for copy in copies.get(identity, ())
     ]
+
+
+def unreadable_audio(clips: Sequence[Clip]) -> list[SimtlError]:
+    """What is wrong with each file that does not decode. `find_leaks` reuses the work."""
+    digests = remembered(KIND, [clip.path for clip in clips], _digest)
+    return [digest for digest in digests if isinstance(digest, SimtlError)]
 
 
 def _digest(path: Path) -> str:

@@ -85,7 +85,7 @@ def clotho_files(seconds=1.0):
             rows += [[name, *captions_of(f"{subset}/{name}")] for name in names]
             files[f"clotho_captions_{subset}.csv"] = csv_bytes(rows)
         rows = [[*header, "manufacturer", "license"]]
-        rows += [[name, *rest, f"café {subset} {n}", "CC0"] for n, name in enumerate(names)]
+        rows += [[name, *rest, f"café {n}", "CC0"] for n, name in enumerate(names)]
         files[f"clotho_metadata_{subset}.csv"] = csv_bytes(
             rows, "iso-8859-1", delimiter=";" if subset == "test" else ","
         )

@@ -11,7 +11,7 @@ import pytest
 from simtl.data import clotho, prepare_clotho, prepare_dcase_test
 from simtl.data.archives import unpack
 from simtl.errors import SimtlError
-from simtl.manifest import missing_audio, read_manifest
+from simtl.manifest import groups_across_splits, missing_audio, read_manifest
 from tests.data.mirrors import CLOTHO, audio_of, captions_of, clotho_files, serve_clotho, seven_zip
 
 FILES = clotho_files()
@@ -56,7 +56,8 @@ def test_from_nothing_to_a_manifest_with_odd_names_unchanged(server, cli, tmp_pa
     clips = read_manifest(tmp_path / "new/clotho.csv")
     assert_complete(clips)
     assert [clip.path.name for clip in clips[:4]] == CLOTHO["development"]
-    assert clips[0].group == "café development 0"
+    assert clips[0].group == "development/café 0"
+    assert not groups_across_splits(clips)
     assert not list(tmp_path.rglob("*.7z"))
     server.requests.clear()
     assert cli("data", "clotho", tmp_path / "new").status == 0
@@ -94,6 +95,16 @@ def test_clips_converted_to_flac_count_and_stray_files_do_not(server, tmp_path):
         (tmp_path / "development" / stray).write_text("stray")
     assert_complete(prepare_clotho(tmp_path))
     assert server.requests == []
+
+
+def test_a_name_that_lost_its_leading_space_is_found_unless_it_is_another_clips(tmp_path):
+    lay_out(tmp_path)
+    (tmp_path / "development/ leading space.wav").rename(tmp_path / "development/leading space.wav")
+    assert_complete(prepare_clotho(tmp_path, offline=True))
+    with (tmp_path / "clotho_captions_development.csv").open("a") as table:
+        table.write("leading space.wav,a,b,c,d,e\n")
+    missing = missing_audio(prepare_clotho(tmp_path, offline=True))
+    assert [clip.name for clip in missing] == [" leading space.wav"]
 
 
 def test_a_missing_clip_is_named_offline_and_fetched_online(server, cli, tmp_path):
@@ -207,7 +218,7 @@ def test_dcases_test_set_gets_a_manifest_of_its_own(server, cli, tmp_path):
     assert cli("data", "clotho", tmp_path, "--dcase-test").status == 0
     clips = read_manifest(tmp_path / "clotho-dcase-test.csv")
     assert [(clip.path.name, clip.captions) for clip in clips] == [(n, ()) for n in CLOTHO["test"]]
-    assert clips[1].group == "café test 1" and not missing_audio(clips)
+    assert clips[1].group == "test/café 1" and not missing_audio(clips)
     (tmp_path / "clotho_metadata_test.csv").unlink()
     assert [clip.name for clip in prepare_dcase_test(tmp_path, offline=True)] == CLOTHO["test"]
 
@@ -246,4 +257,4 @@ def test_the_real_partial_folder(shared, cli, tmp_path):
     )
     freezers = [clip.split for clip in clips if clip.path.name == "FREEZER_DOOR_OPEN_CLOSE.wav"]
     assert freezers == ["train", "test"]
-    assert next(c.group for c in clips if c.path.name == "Santa Motor.wav") == "Zermonth"
+    assert next(c.group for c in clips if c.path.name == "Santa Motor.wav") == "evaluation/Zermonth"

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from simtl.audio import write_audio
-from simtl.data import find_leaks, leaks
+from simtl.data import find_leaks, leaks, unreadable_audio
 from simtl.manifest import Clip, read_manifest
 
 PCM = np.random.default_rng(0).integers(-20_000, 20_000, 100_000).astype(np.int16)
@@ -63,6 +63,7 @@ def test_silent_and_unreadable_files_match_only_by_path(tmp_path):
         names = ("silent.wav", "empty.wav", "text.wav", "gone.wav", "")
         clips += [Clip(tmp_path / split / name, split=split) for name in names]
     assert find_leaks(clips) == []
+    assert len(unreadable_audio(clips)) == 8
     again = Clip(clips[2].path, split="val")
     assert find_leaks([*clips, again]) == [(clips[2], again)]
 
