@@ -1,6 +1,8 @@
 """Tables of clips and captions, read and checked."""
 
+from simtl.manifest.caption_files import read_predictions, read_references
 from simtl.manifest.clip import SPLITS, Clip, missing_audio
+from simtl.manifest.joining import Joined, join
 from simtl.manifest.reading import read_manifest, scan_manifest
 from simtl.manifest.splits import groups_across_splits, hold_out_validation, with_splits
 from simtl.manifest.table import Row, Table, read_table
@@ -9,12 +11,16 @@ from simtl.manifest.writing import write_manifest, write_predictions
 __all__ = [
     "SPLITS",
     "Clip",
+    "Joined",
     "Row",
     "Table",
     "groups_across_splits",
     "hold_out_validation",
+    "join",
     "missing_audio",
     "read_manifest",
+    "read_predictions",
+    "read_references",
     "read_table",
     "scan_manifest",
     "with_splits",

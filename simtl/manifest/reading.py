@@ -22,8 +22,7 @@ def read_manifest(path: str | Path) -> list[Clip]:
 def scan_manifest(path: str | Path) -> tuple[list[Clip], list[str]]:
     """The clips, and one line for each faulty row."""
     table = read_table(path, (*PATH_COLUMNS, "youtube_id"))
-    if not table.rows:
-        raise SimtlError(f"{table.path} has a header but no rows: list at least one clip")
+    table.require_rows()
     gatherer = _Gatherer(table)
     for row in table.rows:
         gatherer.add(row)
@@ -85,4 +84,4 @@ class _Gatherer:
         return {"split": self.splits.get(split, ""), "fold": fold.strip(), "group": group.strip()}
 
     def _fault(self, row: Row, cause: str) -> None:
-        self.faults.append(f"{self.table.path}, line {row.line}: {cause}")
+        self.faults.append(f"{self.table.at(row)}: {cause}")

@@ -25,9 +25,17 @@ class Table:
     path: Path
     columns: tuple[str, ...]  # lower case, with underscores
     rows: list[Row]
+    unit: str = "line"  # what `Row.line` counts
 
     def first_of(self, names: Sequence[str]) -> str | None:
         return next((name for name in names if name in self.columns), None)
+
+    def require_rows(self) -> None:
+        if not self.rows:
+            raise SimtlError(f"{self.path} has no rows: list at least one clip")
+
+    def at(self, row: Row) -> str:
+        return f"{self.path}, {self.unit} {row.line}"
 
 
 def column_name(heading: str) -> str:
@@ -44,7 +52,7 @@ def read_text(path: Path, encoding: str = "utf-8-sig") -> str:
     except UnicodeDecodeError:
         text = None
     if text is None or "\0" in text:
-        raise SimtlError(f"{path} is not UTF-8 text: save it again as 'CSV UTF-8'")
+        raise SimtlError(f"{path} is not UTF-8 text: save it again as UTF-8 ('CSV UTF-8' in Excel)")
     return text
 
 
@@ -83,8 +91,8 @@ def parse_table(
             rows[-1].cells[header[-1]] += " " + separator.join(cells)
         else:
             raise SimtlError(
-                f"{path}, line {line}: {len(cells)} cells under a header of {len(header)}; give "
-                f"the row every cell, and put text that holds {separator!r} or a line break in quotes"
+                f"{path}, line {line}: {len(cells)} cells under a header of {len(header)}; "
+                f"give it every cell, and quote text that holds {separator!r} or a line break"
             )
     return Table(path, tuple(name for name in header if name), rows)
 
@@ -101,8 +109,12 @@ def _find_header(path: Path, lines: list[str], key_columns: Collection[str]) -> 
                 return number, separator
     if not "".join(lines).strip():
         raise SimtlError(f"{path} is empty: it needs a header and one row per clip")
-    wanted = " or ".join(list(key_columns)[:3])
-    raise SimtlError(f"{path} has no column called {wanted}: add a header row that names one")
+    raise no_such_column(path, key_columns)
+
+
+def no_such_column(path: Path, names: Collection[str]) -> SimtlError:
+    wanted = " or ".join(list(names)[:2])
+    return SimtlError(f"{path} has no column called {wanted}: give it one, named in the header")
 
 
 def _records(

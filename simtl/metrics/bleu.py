@@ -25,7 +25,9 @@ def _closest_reference_lengths(ngrams: Ngrams) -> Integers:
     lengths = ngrams.references.lengths
     gaps = np.abs(lengths - ngrams.candidates.lengths[ngrams.clip_of])
     by_closeness = np.lexsort((lengths, gaps, ngrams.clip_of))  # a tie goes to the shorter
-    return lengths[by_closeness[np.cumsum(ngrams.references_per_clip) - ngrams.references_per_clip]]
+    firsts = np.cumsum(ngrams.references_per_clip) - ngrams.references_per_clip
+    closest: Integers = lengths[by_closeness[firsts]]
+    return closest
 
 
 def _formula(counts: Floats) -> Floats:

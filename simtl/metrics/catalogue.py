@@ -1,14 +1,23 @@
-"""The metrics by name, and the work that they share."""
+"""The metrics by name: what each needs, and how it is made from the work that they share."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
+from simtl.errors import SimtlError
 from simtl.metrics.bleu import bleu
 from simtl.metrics.cider import cider_d
-from simtl.metrics.measure import Measure
+from simtl.metrics.files import detector_checkpoint, sentence_model
+from simtl.metrics.measure import Floats, Measure, mean_of
+from simtl.metrics.meteor import meteor, require_meteor
 from simtl.metrics.ngrams import Ngrams
 from simtl.metrics.rouge import rouge_l
+from simtl.metrics.spice import require_spice, spice
+
+ERROR_THRESHOLD = 0.9  # the detector fires above this probability
+ERROR_PENALTY = 0.9  # and the clip then loses this share of its score
 
 
 @dataclass
@@ -26,11 +35,48 @@ class Scorer:
     def bleu(self) -> list[Measure]:
         return bleu(self.ngrams)
 
+    @cached_property
+    def cider_d(self) -> Measure:
+        return cider_d(self.ngrams)
+
+    @cached_property
+    def spice(self) -> Measure:
+        return spice(self.candidates, self.references)
+
+    @cached_property
+    def similarity(self) -> Floats:
+        from simtl.metrics.similarity import similarities
+
+        return similarities(self.candidates, self.references, sentence_model())
+
+    @cached_property
+    def error_probability(self) -> Floats:
+        from simtl.metrics.fluency import error_probabilities
+
+        return error_probabilities(self.candidates, detector_checkpoint())
+
+    @property
+    def spider(self) -> Floats:
+        return (self.cider_d.per_clip + self.spice.per_clip) / 2
+
+    @property
+    def errors(self) -> Floats:
+        return (self.error_probability > ERROR_THRESHOLD).astype(np.float64)
+
+    def penalised(self, scores: Floats) -> Measure:
+        return mean_of(scores * (1 - ERROR_PENALTY * self.errors))
+
+    def vocabulary(self) -> Measure:
+        words = [set(caption.split()) for caption in self.candidates]
+        return replace(mean_of(list(map(len, words))), total=len(set().union(*words)))
+
 
 @dataclass(frozen=True)
 class Metric:
     title: str
     measure: Callable[[Scorer], Measure]
+    require: Callable[[], object] = lambda: None  # raises if Java or a file is absent
+    parts: tuple[str, ...] = ()  # the metrics that it is made of
 
 
 METRICS = {
@@ -39,6 +85,40 @@ METRICS = {
     "bleu_3": Metric("BLEU-3", lambda s: s.bleu[2]),
     "bleu_4": Metric("BLEU-4", lambda s: s.bleu[3]),
     "rouge_l": Metric("ROUGE-L", lambda s: rouge_l(s.candidates, s.references)),
-    "cider_d": Metric("CIDEr-D", lambda s: cider_d(s.ngrams)),
+    "meteor": Metric("METEOR", lambda s: meteor(s.candidates, s.references), require_meteor),
+    "cider_d": Metric("CIDEr-D", lambda s: s.cider_d),
+    "spice": Metric("SPICE", lambda s: s.spice, require_spice),
+    "spider": Metric("SPIDEr", lambda s: mean_of(s.spider), parts=("cider_d", "spice")),
+    "fer": Metric("Fluency errors", lambda s: mean_of(s.errors), detector_checkpoint),
+    "spider_fl": Metric("SPIDEr-FL", lambda s: s.penalised(s.spider), parts=("spider", "fer")),
+    "sbert_sim": Metric("SBERT similarity", lambda s: mean_of(s.similarity), sentence_model),
+    "fense": Metric("FENSE", lambda s: s.penalised(s.similarity), parts=("sbert_sim", "fer")),
+    "vocab": Metric("Vocabulary", Scorer.vocabulary),
 }
 NGRAM_METRICS = ("bleu_1", "bleu_2", "bleu_3", "bleu_4", "rouge_l", "cider_d")
+
+
+def obstacle(name: str) -> str | None:
+    """Why a metric cannot run here, with the fix. Looks only at local files, without torch."""
+    metric = METRICS[name]
+    try:
+        metric.require()
+    except SimtlError as error:
+        return str(error)
+    return next(filter(None, map(obstacle, metric.parts)), None)
+
+
+def cannot_run(name: str, reason: object) -> SimtlError:
+    return SimtlError(f"{METRICS[name].title} cannot run: {reason}")
+
+
+def runnable(names: str | Sequence[str]) -> list[str]:
+    """Standard names from a user's (`"CIDEr-D, meteor"`). Raises unless every one can run."""
+    written = names.split(",") if isinstance(names, str) else names
+    standard = [name.strip().lower().replace("-", "_") for name in written if name.strip()]
+    for name in standard or [""]:
+        if name not in METRICS:
+            raise SimtlError(f"there is no metric '{name}': choose from {', '.join(METRICS)}")
+        if reason := obstacle(name):
+            raise cannot_run(name, reason)
+    return list(dict.fromkeys(standard))

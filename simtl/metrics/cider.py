@@ -48,7 +48,7 @@ def _weigh(ngrams: Ngrams, order: int) -> tuple[Floats, Floats]:
     """What matching each reference token is worth, and each candidate's norm."""
     if ngrams.clips < 2:
         raise SimtlError(
-            "it weighs each word by how few clips use it, so one clip always gets 0; "
+            "CIDEr-D weighs each word by how few clips use it, so one clip always gets 0; "
             "score two or more clips together"
         )
     grams = ngrams.references.grams[order]
@@ -69,7 +69,8 @@ def _weigh(ngrams: Ngrams, order: int) -> tuple[Floats, Floats]:
 
 
 def _length_penalty(candidate: Integers, reference: Integers) -> Floats:
-    return np.exp(-((candidate - reference) ** 2) / (2 * SIGMA**2))
+    penalty: Floats = np.exp(-((candidate - reference) ** 2) / (2 * SIGMA**2))
+    return penalty
 
 
 def _sums(index: Integers, values: Floats, length: int) -> Floats:

@@ -11,7 +11,8 @@ from simtl.metrics.captions import (
     tokenised_candidates,
     tokenised_references,
 )
-from simtl.metrics.catalogue import METRICS, Scorer
+from simtl.metrics.catalogue import METRICS, Scorer, cannot_run, runnable
+from simtl.metrics.intervals import Difference, differences, intervals
 from simtl.metrics.measure import Floats, Measure
 
 
@@ -27,6 +28,17 @@ class Scores:
         """So that `corpus, per_clip = evaluate(...)` works."""
         return iter((self.corpus, self.per_clip))
 
+    @property
+    def resamplable(self) -> list[str]:
+        """One clip has no spread to measure, and a vocabulary only shrinks when resampled."""
+        several = len(self.clips) > 1
+        return [name for name, one in self.measures.items() if several and one.total is None]
+
+    def intervals(self) -> dict[str, tuple[float, float]]:
+        """A seeded 95% bootstrap interval for each corpus score."""
+        names = self.resamplable
+        return dict(zip(names, intervals([self.measures[name] for name in names]), strict=True))
+
 
 def evaluate(
     candidates: Candidates, references: References, metrics: Sequence[str] | None = None
@@ -39,14 +51,41 @@ def evaluate(
     """
     by_clip = tokenised_references(references)
     scorer = Scorer(tokenised_candidates(candidates, references), list(by_clip.values()))
-    measures, skipped = {}, {}
-    for name in METRICS if metrics is None else metrics:
-        try:
-            measures[name] = METRICS[name].measure(scorer)
-        except SimtlError as error:
-            if metrics is not None:
-                raise SimtlError(f"{METRICS[name].title} cannot run: {error}") from error
-            skipped[name] = str(error)
+    if metrics is None:
+        measures, skipped = _measure_all(scorer)
+    else:
+        measures, skipped = {name: _measure(scorer, name) for name in runnable(metrics)}, {}
     corpus = {name: measure.corpus for name, measure in measures.items()}
     per_clip = {name: measure.per_clip for name, measure in measures.items()}
     return Scores(corpus, per_clip, list(by_clip), skipped, measures)
+
+
+def compare(first: Scores, second: Scores) -> dict[str, Difference]:
+    """The second system's lead over the first, on the same clips."""
+    if first.clips != second.clips:
+        raise SimtlError("a paired test needs both systems scored against the same references")
+    names = [name for name in first.resamplable if name in second.measures]
+    found = differences([first.measures[n] for n in names], [second.measures[n] for n in names])
+    return dict(zip(names, found, strict=True))
+
+
+def _measure(scorer: Scorer, name: str) -> Measure:
+    try:
+        return METRICS[name].measure(scorer)
+    except SimtlError as error:
+        raise cannot_run(name, error) from error
+
+
+def _measure_all(scorer: Scorer) -> tuple[dict[str, Measure], dict[str, str]]:
+    measures: dict[str, Measure] = {}
+    skipped: dict[str, str] = {}
+    for name, metric in METRICS.items():
+        if failed := [part for part in metric.parts if part in skipped]:
+            skipped[name] = skipped[failed[0]]
+            continue
+        try:
+            metric.require()
+            measures[name] = metric.measure(scorer)
+        except SimtlError as error:
+            skipped[name] = str(error)
+    return measures, skipped

@@ -19,6 +19,7 @@ class Measure:
 
     counts: Floats  # (clips, k)
     formula: Callable[[Floats], Floats]  # (n, k) -> (n,)
+    total: float | None = None  # a corpus value that no sum gives, and so has no interval
 
     @property
     def per_clip(self) -> Floats:
@@ -26,6 +27,8 @@ class Measure:
 
     @property
     def corpus(self) -> float:
+        if self.total is not None:
+            return self.total
         return float(self.formula(self.counts.sum(axis=0, keepdims=True))[0])
 
 

@@ -7,18 +7,20 @@ hold. It is not a full clone: rare abbreviations, URLs and emoticons come out di
 import re
 
 TOKEN = re.compile(
-    r"""(?:[a-z]\.){2,} | \b(?:etc|mr|mrs|ms|dr|vs|st)\.   # abbreviations keep their dot
-      | \d+(?:[.,:]\d+)+                                   # 3.5, 1,000, 12:30
-      | \w+(?=n't\b) | n't\b | '(?:s|re|ve|ll|d|m)\b       # clitics split off
-      | \bo'clock\b
-      | \w+(?:[-/]\w+|\.[a-z]\w*)*                         # high-pitched, in/out
-      | \.\.\. | --+ | \S""",
+    r"""[a-z]+(?=\ )                                            # most words, found sooner
+      | (?:[a-z]\.){2,} | \b(?:etc|mr|mrs|ms|dr|vs|st)\.        # abbreviations keep their dot
+      | [-+]?\d+(?:[.,:]\d+)+ | (?<!\S)[-+]\d+                  # 3.5, 1,000, 12:30, -5
+      | \w+(?=n't\b) | n't\b | '(?:s|re|ve|ll|d|m)\b | 'n'      # clitics split off
+      | \bo'clock\b | \bma'am\b
+      | -[lr][rsc]b-                                            # a bracket, already rewritten
+      | \w[\w\u0300-\u036f]*(?:[-/]\w+|\.[a-z]\w*)*             # high-pitched, in/out
+      | [?!]{2,} | \S""",
     re.VERBOSE,
 )
-TYPOGRAPHY = str.maketrans(
-    {"’": "'", "‘": "'", "“": '"', "”": '"', "–": "--", "—": "--", "…": "..."}
-)
-DROPPED = {"'", '"', "`", ".", "?", "!", ",", ":", ";", "-", "--", "..."}
+TYPOGRAPHY = str.maketrans("’‘“”«»–—…", '\'\'"""",,,', "\N{SOFT HYPHEN}")
+# Control and zero-width characters, and emoji.
+UNREADABLE = re.compile("[\x00-\x1f\x7f-\x9f\u200b-\u200f\ufeff\ud800-\udfff\U00010000-\U0010ffff]")
+DROPPED = set("'\"`.?!,:;-")
 REWRITTEN = {
     # The standard filter misses brackets, so published scores count them as words.
     "(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-",
@@ -28,5 +30,8 @@ REWRITTEN = {
 
 
 def tokenise(caption: str) -> str:
-    tokens = TOKEN.findall(caption.lower().translate(TYPOGRAPHY))
-    return " ".join(REWRITTEN.get(token, token) for token in tokens if token not in DROPPED)
+    text = caption.lower().replace("&amp;", "&")
+    if not (text.isascii() and text.isprintable()):
+        text = UNREADABLE.sub(" ", text.translate(TYPOGRAPHY))
+    tokens = TOKEN.findall(text)
+    return " ".join([REWRITTEN.get(token, token) for token in tokens if token not in DROPPED])

@@ -1,0 +1,46 @@
+"""Sentence-BERT similarity: a candidate's mean cosine with its references."""
+
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from transformers import AutoModel
+from transformers.utils import logging
+
+from simtl.file_index import file_digests
+from simtl.metrics.bert import CaptionEncoder, loading
+from simtl.metrics.measure import Floats
+from simtl.metrics.reference_cache import cached
+
+MOST_TOKENS = 128
+
+
+def similarities(
+    candidates: Sequence[str], references: Sequence[Sequence[str]], folder: Path
+) -> Floats:
+    logging.disable_progress_bar()
+    with loading(folder):
+        model, report = AutoModel.from_pretrained(
+            folder, local_files_only=True, output_loading_info=True
+        )
+        if any(not name.startswith("pooler.") for name in report["missing_keys"]):
+            raise KeyError  # transformers would carry on with random weights
+    encode = CaptionEncoder(model, folder, MOST_TOKENS, lambda states: states.mean(dim=1))
+
+    def directions(captions: Sequence[str]) -> NDArray[np.float32]:
+        return torch.nn.functional.normalize(encode(captions)).numpy()
+
+    def mean_directions() -> NDArray[np.float32]:
+        # The mean of the cosines is one dot product with the mean of the references' directions.
+        ends = np.cumsum([len(captions) for captions in references])
+        clips = np.split(directions(list(chain(*references))), ends[:-1])
+        return np.stack([clip.mean(axis=0) for clip in clips])
+
+    files = sorted(path for path in folder.iterdir() if path.is_file())
+    key = [*map(str, file_digests(files)), *("\t".join(captions) for captions in references)]
+    products = directions(candidates) * cached("sentences", key, mean_directions)
+    scores: Floats = products.sum(axis=1, dtype=np.float64)
+    return scores
