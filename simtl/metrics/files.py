@@ -63,7 +63,7 @@ def sentence_model() -> Path:
 def fetch_missing() -> list[SimtlError]:
     """Download whatever is absent. One failure does not stop the others; all are returned."""
     steps: list[Callable[[], None]] = [
-        _fetch_corenlp,
+        fetch_corenlp,
         _fetch_detector,
         lambda: _fetch_model(SENTENCE_MODEL, [*TOKENIZER_FILES, "model.safetensors"]),
     ]
@@ -80,12 +80,15 @@ def _model_path(name: str) -> Path:
     return scoring_folder() / name.rpartition("/")[2]
 
 
-def _fetch_corenlp() -> None:
+def fetch_corenlp() -> None:
     from simtl.downloads import fetch
 
     if _is_there(corenlp_jars):
         return
-    path = fetch(CORENLP_URL, scoring_folder() / f"{CORENLP_RELEASE}.zip", None)
+    path = scoring_folder() / f"{CORENLP_RELEASE}.zip"
+    if not zipfile.is_zipfile(path):
+        path.unlink(missing_ok=True)  # a copy that was cut short
+    fetch(CORENLP_URL, path, None)
     try:
         with zipfile.ZipFile(path) as archive:
             for name in CORENLP_JARS:

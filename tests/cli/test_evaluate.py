@@ -1,0 +1,82 @@
+import csv
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+REFERENCES = """path,caption_1,caption_2
+ dog [1].wav,a dog barks,the dog is barking
+rain.wav,rain falls on a roof,heavy rain falls
+"""
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    """Two plain CSVs on a machine with no Java and no weights."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SIMTL_JAVA", "absent")
+    monkeypatch.setenv("SIMTL_SCORING_FILES", str(tmp_path / "scoring"))
+    Path("r.csv").write_text(REFERENCES)
+    Path("p.csv").write_text(
+        "file_name,caption_predicted\nrain.wav,=rain falls on a roof\n dog [1].wav,a dog barks\n"
+    )
+
+
+def test_two_plain_files_are_scored_offline_and_without_torch():
+    program = (
+        "import atexit, sys\n"
+        "sys.addaudithook(lambda event, _: event.startswith('socket.') and sys.exit('network'))\n"
+        "atexit.register(lambda: print('torch' in sys.modules, file=sys.stderr))\n"
+        "import simtl.__main__"
+    )
+    command = [sys.executable, "-c", program, "evaluate", "p.csv", "r.csv", "--json"]
+    result = subprocess.run(command, capture_output=True, text=True, env=os.environ)
+    assert (result.returncode, result.stderr) == (0, "False\n")
+    report = json.loads(result.stdout)
+    assert report["scores"]["bleu_1"] == pytest.approx(8 / 9)
+    assert report["intervals"]["bleu_1"] == pytest.approx([5 / 6, 1])
+    assert {"meteor", "spice", "spider", "spider_fl", "fense"} <= report["skipped"].keys()
+
+
+def test_the_table_gives_the_clip_count_the_yardsticks_and_the_fixes(cli):
+    Path("r.csv").write_text(REFERENCES + "gone\x1b[2J.wav,wind,a gust\n")
+    assert "no prediction for 1 clip" in cli("evaluate", "p.csv", "r.csv").err
+    out = cli("evaluate", "p.csv", "r.csv", "--intersection", "--yardsticks").out
+    assert out.split()[:9] == "2 of 3 clips score 95% interval constant human".split()  # noqa: SIM905
+    assert "gone\\x1b[2J.wav" in out
+    assert "No METEOR: SIMTL_JAVA" in out
+
+
+def test_a_metric_asked_for_by_name_fails_when_it_cannot_run(cli):
+    result = cli("evaluate", "p.csv", "r.csv", "--metrics", "cider_d,fense")
+    assert (result.status, result.out, result.err.count("\n")) == (1, "", 1)
+    assert "FENSE cannot run" in result.err
+
+
+def test_per_clip_scores_are_saved_but_never_over_an_input(cli):
+    cli("evaluate", "p.csv", "r.csv", "--metrics", "bleu_1", "--per-clip", "out/clips.csv")
+    header, dog, rain = csv.reader(Path("out/clips.csv").read_text().splitlines())
+    assert header == ["file_name", "caption_predicted", "bleu_1"]
+    assert (dog[0], rain[1]) == (" dog [1].wav", " =rain falls on a roof")
+    assert [float(dog[2]), float(rain[2])] == pytest.approx([1, 5 / 6])
+    assert cli("evaluate", "p.csv", "r.csv", "--per-clip", "./r.csv").status == 1
+    assert Path("r.csv").read_text() == REFERENCES
+
+
+def test_line_breaks_in_captions_are_white_space(cli):
+    clean = cli("evaluate", "p.csv", "r.csv", "--json").out
+    broken = REFERENCES.replace("a dog barks", '"a\ndog\rbarks"').replace("y r", "y\u2028r")
+    Path("r.csv").write_bytes(broken.encode())
+    assert cli("evaluate", "p.csv", "r.csv", "--json").out == clean
+
+
+def test_compare_gives_the_second_systems_lead(cli):
+    Path("mute.csv").write_text("file_name,caption_predicted\nrain.wav,\n dog [1].wav,\n")
+    report = json.loads(cli("compare", "mute.csv", "p.csv", "r.csv", "--json").out)
+    assert report["differences"]["bleu_1"]["value"] == pytest.approx(8 / 9)
+    assert report["differences"]["bleu_1"]["p_value"] == pytest.approx(0.5, abs=0.05)
+    assert "mute.csv: empty" in report["notes"][0]
+    assert "+0.8889" in cli("compare", "mute.csv", "p.csv", "r.csv").out
