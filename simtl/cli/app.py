@@ -4,11 +4,14 @@ import sys
 
 import typer
 
+from simtl.cli.caption import caption
 from simtl.cli.check import check
 from simtl.cli.compare import compare
 from simtl.cli.data import data
 from simtl.cli.doctor import doctor
 from simtl.cli.evaluate import evaluate
+from simtl.cli.test import test
+from simtl.cli.train import train
 from simtl.errors import SimtlError
 from simtl.progress import note
 
@@ -19,6 +22,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(train)
+app.command()(caption)
+app.command()(test)
 app.command()(evaluate)
 app.command()(compare)
 app.command()(check)

@@ -1,0 +1,135 @@
+"""Captioning held-out clips and scoring the result."""
+
+import io
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from simtl.captioning.captioner import Captioner
+from simtl.captioning.speaker import Speaker
+from simtl.encoders import EXTRA_CAPTION_DATA, HEARD_AUDIOCAPS, AudioEncoder, FeatureCache
+from simtl.errors import SimtlError, some_of
+from simtl.file_index import file_digests
+from simtl.manifest import Clip, missing_audio, read_manifest, write_predictions
+from simtl.metrics import Scores, Yardstick, evaluate, yardsticks
+from simtl.progress import track
+from simtl.storage import save_text
+
+# 64 bits in base64, which leaves 16 choices for the last character
+YOUTUBE_ID = re.compile(r"(?=.*[A-Z].*[A-Z])[\w-]{10}[048AEIMQUYcgkosw]")
+
+
+@dataclass(frozen=True)
+class Report:
+    predictions: list[tuple[str, str]]  # each scored clip's name and caption
+    scores: Scores
+    yardsticks: list[Yardstick]
+    listed: int  # clips asked for, with or without usable audio
+    notes: list[str]  # what a reader of the scores must know
+    errors: list[SimtlError]  # files that are there but cannot be used
+
+    def save_predictions(self, path: Path) -> None:
+        table = io.StringIO()
+        write_predictions(self.predictions, table)
+        save_text(path, table.getvalue())
+
+    def save_scores(self, path: Path) -> None:
+        counts = {"clips": len(self.predictions), "clips_listed": self.listed}
+        record = {"scores": self.scores.corpus, **counts, "notes": self.notes}
+        save_text(path, json.dumps(record, indent=2) + "\n")
+
+
+def clips_to_score(captioner: Captioner, manifest: Path, split: str = "test") -> list[Clip]:
+    """Where the manifest has no splits, a test clip is one that training did not use."""
+    clips = read_manifest(manifest)
+    if splits := sorted({clip.split for clip in clips if clip.split}):
+        if split not in splits:
+            raise SimtlError(f"{manifest} has no {split} clips: choose --split {splits[0]}")
+        chosen = [clip for clip in clips if clip.split == split]
+    else:
+        used = zip(clips, _uses(captioner, clips), strict=True)
+        chosen = [clip for clip, use in used if (use or "test") == split]
+        if not chosen:
+            raise SimtlError(
+                f"{manifest} has no split column, and none of its clips is a {split} "
+                "clip to this model: choose another --split"
+            )
+    if bare := [clip.name for clip in chosen if not clip.captions]:
+        raise SimtlError(f"{manifest} has no caption for {some_of(bare)}: use `simtl caption`")
+    return chosen
+
+
+def score_clips(
+    captioner: Captioner, clips: Sequence[Clip], metrics: Sequence[str] | None = None
+) -> Report:
+    missing = missing_clips(captioner.encoder, clips)
+    absent = {clip.path for clip in missing}
+    cache = FeatureCache(captioner.encoder)
+    bad = cache.fill([clip.path for clip in clips if clip.path not in absent])
+    good = [clip for clip in clips if clip.path not in absent and clip.path not in bad]
+    if not good:
+        cause = next(iter(bad.values()), f"{clips[0].path} does not exist: check the paths")
+        raise SimtlError(f"none of the {len(clips)} clips has usable audio. {cause}")
+    captions = caption_cached(captioner.speaker, cache, track(good, "Captioning"))
+    references = [clip.captions for clip in good]
+    notes = _caveats(captioner, good)
+    if missing:
+        notes.append(f"no audio for {len(missing)}: {some_of([clip.name for clip in missing])}")
+    return Report(
+        [(clip.name, caption) for clip, caption in zip(good, captions, strict=True)],
+        evaluate(captions, references, metrics),
+        yardsticks(references),
+        len(clips),
+        notes,
+        list(bad.values()),
+    )
+
+
+def caption_cached(speaker: Speaker, cache: FeatureCache, clips: Iterable[Clip]) -> list[str]:
+    frames = (cache.get(clip.path) for clip in clips)
+    captions: list[str] = []
+    while batch := list(islice(frames, speaker.batch_size)):
+        captions += [found[0][0] for found in speaker.describe(batch)]
+    return captions
+
+
+def missing_clips(encoder: AudioEncoder, clips: Sequence[Clip]) -> list[Clip]:
+    """Clips without the file that this encoder reads, which need not be their audio."""
+    sources = [Clip(encoder.source(clip.path)) for clip in clips]
+    absent = {source.path for source in missing_audio(sources)}
+    return [clip for clip, source in zip(clips, sources, strict=True) if source.path in absent]
+
+
+def audio_identities(encoder: AudioEncoder, clips: Sequence[Clip]) -> list[str]:
+    """What a checkpoint remembers a clip by; empty for a file that cannot be read."""
+    digests = file_digests([encoder.source(clip.path) for clip in clips])
+    return [digest[:16] if isinstance(digest, str) else "" for digest in digests]
+
+
+def _uses(captioner: Captioner, clips: Sequence[Clip]) -> list[str | None]:
+    seen = captioner.checkpoint.seen_audio
+    return [seen.get(identity) for identity in audio_identities(captioner.encoder, clips)]
+
+
+def _caveats(captioner: Captioner, clips: Sequence[Clip]) -> list[str]:
+    encoder, uses, notes = captioner.encoder, Counter(_uses(captioner, clips)), []
+    if uses["train"]:
+        notes.append(f"not held out: the model was trained on {uses['train']} of these clips")
+    if uses["val"]:
+        notes.append(f"not held out: {uses['val']} of these clips chose this checkpoint")
+    if EXTRA_CAPTION_DATA in encoder.caveats:
+        notes.append(f"extra caption data: the encoder '{encoder.name}' has learned from captions")
+    if HEARD_AUDIOCAPS in encoder.caveats and any(map(_looks_like_audiocaps, clips)):
+        notes.append(
+            f"the encoder '{encoder.name}' has heard AudioCaps' audio, as part of AudioSet"
+        )
+    return notes
+
+
+def _looks_like_audiocaps(clip: Clip) -> bool:
+    """By its folder, or by a YouTube id for a group, as `simtl data audiocaps` writes."""
+    return "audiocaps" in str(clip.path).lower() or bool(YOUTUBE_ID.fullmatch(clip.group or ""))

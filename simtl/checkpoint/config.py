@@ -1,0 +1,61 @@
+"""What a checkpoint's config.json holds."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from simtl.errors import SimtlError
+from simtl.model import BartConfig, ModelConfig
+
+FORMAT_VERSION = 1
+MOST_BEAMS, MOST_TOKENS = 64, 500
+
+
+@dataclass
+class DecodingConfig:
+    beams: int = 4
+    min_tokens: int = 2
+    max_tokens: int = 50
+    no_repeat_ngram: int = 3  # 0 allows repeats
+    length_penalty: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.beams <= MOST_BEAMS:
+            raise SimtlError(f"cannot search with {self.beams} beams: give 1 to {MOST_BEAMS}")
+        if not 1 <= self.min_tokens <= self.max_tokens <= MOST_TOKENS:
+            raise SimtlError(
+                f"captions cannot have {self.min_tokens} to {self.max_tokens} tokens: "
+                f"keep 1 <= min_tokens <= max_tokens <= {MOST_TOKENS}"
+            )
+
+
+@dataclass
+class EncoderRecord:
+    name: str
+    weights: str | None  # None for the published ones
+    width: int
+    fingerprint: str
+
+
+@dataclass
+class Config:
+    model: ModelConfig
+    audio_encoders: list[EncoderRecord]
+    text_encoder: EncoderRecord | None
+    vocabulary: dict[str, Any]  # size, and the pretrained BART that it came from, if any
+    decoding: DecodingConfig
+    seed: int
+    training_data: list[dict[str, Any]]  # each source, its clip counts and its fingerprint
+    style_tokens: list[str] = field(default_factory=list)
+    scores: dict[str, dict[str, float]] = field(default_factory=dict)  # by split, then metric
+    format_version: int = FORMAT_VERSION
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Config":
+        text = saved["text_encoder"]
+        parts = {
+            "model": ModelConfig(**saved["model"] | {"bart": BartConfig(**saved["model"]["bart"])}),
+            "audio_encoders": [EncoderRecord(**record) for record in saved["audio_encoders"]],
+            "text_encoder": text and EncoderRecord(**text),
+            "decoding": DecodingConfig(**saved["decoding"]),
+        }
+        return cls(**saved | parts)

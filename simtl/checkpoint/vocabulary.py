@@ -1,0 +1,57 @@
+"""Between captions and tokens: BART's own, or whole words for a BART made from scratch."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+START, PAD, END, UNKNOWN = "<s>", "<pad>", "</s>", "<unk>"
+SPECIAL = (START, PAD, END, UNKNOWN)
+# Anything but letters and digits, except the marks inside "dog's", "clip-clop", "in/out", "3.5".
+PUNCTUATION = re.compile(r"(?!(?<=\w)['/-]\w|(?<=\d)\.\d)[^\w\s]|_")
+
+
+def normalise(caption: str) -> str:
+    """Lower case, without punctuation."""
+
+    def blank(mark: re.Match[str]) -> str:
+        return mark[0] if unicodedata.category(mark[0])[0] == "M" else " "  # accents, vowel signs
+
+    text = unicodedata.normalize("NFC", caption).lower().replace("’", "'")
+    return " ".join(PUNCTUATION.sub(blank, text).split())
+
+
+class Vocabulary:
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        self.tokenizer = tokenizer
+        self.size: int = tokenizer.get_vocab_size()
+        self.whole_words = isinstance(tokenizer.model, models.WordLevel)
+        ids = {token: tokenizer.token_to_id(token) for token in (*SPECIAL, "<mask>")}
+        self.end: int = ids[END]
+        self.prompt: list[int] = [ids[END], ids[START]]  # how BART was pretrained to begin
+        self.never_said: list[int] = [i for i in ids.values() if i not in (None, self.end)]
+
+    @classmethod
+    def of_words(cls, captions: Iterable[str], known: Sequence[str] = SPECIAL) -> "Vocabulary":
+        new = sorted({word for caption in captions for word in caption.split()} - set(known))
+        ids = {word: index for index, word in enumerate([*known, *new])}
+        tokenizer = Tokenizer(models.WordLevel(ids, UNKNOWN))
+        tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+        return cls(tokenizer)
+
+    def extended(self, captions: Iterable[str]) -> "Vocabulary":
+        """One that can say these captions too. Known tokens keep their ids."""
+        if not self.whole_words:
+            return self
+        return self.of_words(captions, [self.tokenizer.id_to_token(i) for i in range(self.size)])
+
+    def encode(self, caption: str) -> list[int]:
+        """A normalised caption's tokens and the end mark."""
+        # With a space before it, the first word gets the same token as anywhere else.
+        return [*self.tokenizer.encode(f" {caption}", add_special_tokens=False).ids, self.end]
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return " ".join(self.tokenizer.decode([t for t in tokens if t != self.end]).split())

@@ -1,0 +1,69 @@
+"""From Hydra overrides to typed settings."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import quote
+
+from hydra import compose, initialize_config_dir
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from simtl.errors import SimtlError
+from simtl.training.settings import Settings, check
+
+CONFIGS = Path(__file__).parents[1] / "configs"
+PATH_SETTINGS = ("out", "init", "encoder_weights", "data.manifest", "data.root")
+
+
+def read_settings(overrides: Sequence[str], sweep: bool = False) -> list[Settings]:
+    """One run's settings or, in a sweep, those of each combination, each with its own folder."""
+    try:
+        parsed = OverridesParser.create().parse_overrides([_quoted(o, sweep) for o in overrides])
+    except HydraException as error:
+        wrong = getattr(error, "override", "")
+        raise SimtlError(f"cannot read the override {wrong}: write it as name=value") from error
+    swept = [override.key_or_group for override in parsed if override.is_sweep_override()]
+    if swept and not sweep:
+        raise SimtlError(f"{swept[0]} has several values: add -m to run each")
+    runs = []
+    for combination in BasicSweeper.split_arguments(parsed, None)[0]:
+        settings = _compose(combination)
+        varied = [o for o in combination if o.partition("=")[0] in swept and o[:4] != "out="]
+        folder = Path(settings.out, quote(",".join(varied), safe="=,"))
+        runs.append(replace(settings, out=str(folder)))
+    return runs
+
+
+def _quoted(override: str, sweep: bool) -> str:
+    """Hydra's grammar rejects many ordinary paths, such as `~/Bäche (2)`, unless quoted."""
+    name, _, value = override.partition("=")
+    if name not in PATH_SETTINGS or value in ("", "null") or value[0] in "'\"":
+        return override
+    return override if sweep and "," in value else "{}='{}'".format(name, value.replace("'", "\\'"))
+
+
+def _compose(overrides: Sequence[str]) -> Settings:
+    ConfigStore.instance().store("settings", Settings)
+    try:
+        with initialize_config_dir(str(CONFIGS), version_base="1.3"):
+            config = compose("train", list(overrides))
+        # Merging again rejects what `+name=value` slipped past the schema.
+        settings = OmegaConf.to_object(OmegaConf.merge(Settings, OmegaConf.to_container(config)))
+    except MissingConfigException as error:
+        choices = ", ".join(error.options or ())
+        raise SimtlError(f"there is no {error.missing_cfg_file}: choose among {choices}") from error
+    except (HydraException, OmegaConfBaseException) as error:
+        lines = [str(e).partition("\n")[0].rstrip(".") for e in (error, error.__cause__) if e]
+        cause = re.sub(
+            r": Key '.*' (is )?not in .*", ": there is no such setting", ": ".join(lines)
+        )
+        raise SimtlError(f"{cause}: `simtl train --show` lists the settings") from error
+    assert isinstance(settings, Settings)
+    check(settings)
+    return settings

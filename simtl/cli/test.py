@@ -1,0 +1,49 @@
+"""`simtl test`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from simtl.cli import model_options as options
+from simtl.cli.output import check_output
+from simtl.cli.scores import JsonOption, MetricsOption, parse_metrics, show_scores
+from simtl.progress import note
+
+if TYPE_CHECKING:
+    from simtl.captioning.testing import Report
+
+
+def test(
+    manifest: Annotated[Path, typer.Argument(help="Clips and their captions.")],
+    model: options.ModelOption,
+    split: Annotated[str, typer.Option(help="train, val or test.")] = "test",
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Save the predictions as CSV.")
+    ] = None,
+    metrics: MetricsOption = None,
+    as_json: JsonOption = False,
+    device: options.DeviceOption = "auto",
+    precision: options.PrecisionOption = "auto",
+    beams: options.BeamsOption = None,
+    encoder_weights: options.WeightsOption = None,
+) -> None:
+    """Caption a manifest's held-out clips and score the captions."""
+    from simtl.captioning import load
+    from simtl.captioning.testing import clips_to_score, score_clips
+
+    names, output = parse_metrics(metrics), check_output(output)
+    captioner = load(
+        model, device=device, precision=precision, beams=beams, encoder_weights=encoder_weights
+    )
+    report = score_clips(captioner, clips_to_score(captioner, manifest, split.lower()), names)
+    if output:
+        report.save_predictions(output)
+    show_report(report, as_json)
+    raise typer.Exit(bool(report.errors))
+
+
+def show_report(report: "Report", as_json: bool) -> None:
+    for error in report.errors:
+        note(f"error: {error}")
+    show_scores(report.scores, as_json, report.yardsticks, report.listed, report.notes)

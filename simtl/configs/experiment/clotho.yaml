@@ -1,0 +1,7 @@
+# @package _global_
+# The paper's run on Clotho v2.1.
+out: checkpoints/clotho
+data:
+  dataset: clotho
+  drop_leaks: true
+  drop_unreadable: true

@@ -1,0 +1,12 @@
+# @package _global_
+# What scripts/demo trains, on scenes of synthesised sounds.
+defaults:
+  - small
+
+out: checkpoints/demo
+encoder: whisper-tiny
+data:
+  views: 0
+train:
+  epochs: 20
+  cycle_epochs: 40

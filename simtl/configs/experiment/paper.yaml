@@ -1,0 +1,3 @@
+# @package _global_
+# The paper's model and recipe, which are the defaults, on a manifest of your own.
+out: checkpoints/paper

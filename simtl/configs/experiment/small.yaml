@@ -1,0 +1,16 @@
+# @package _global_
+# The same architecture, narrow, with a BART made from scratch: for CPUs and for small data.
+out: checkpoints/small
+encoder: convnext
+text_encoder: sentence-transformers/all-MiniLM-L6-v2
+bart: null
+model:
+  encoder_layers: 1
+  decoder_layers: 1
+  bart: {width: 192, heads: 4, encoder_layers: 1, decoder_layers: 2, ffn_width: 768}
+train:
+  epochs: 32
+  lr: 1e-3
+  cycle_epochs: 64 # training ends at the cycle's low point
+  validations_per_epoch: 1
+  patience: 32

@@ -1,0 +1,124 @@
+"""How layers are computed. The model says `run(layer, x)`; the runner picks the fast way.
+
+Products are computed in the runner's `dtype`. Norms, attention and residuals stay in fp32.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from simtl.kernels import PackedLinear, dropout
+from simtl.model.conv_linear import ConvLinear
+from simtl.model.deferred import Reused
+
+Map = Callable[[Tensor], Tensor]
+
+
+class Runner(ABC):
+    """Prepares each layer on first use, so it is good only while the weights stay as they are."""
+
+    def __init__(self, dtype: torch.dtype = torch.float32) -> None:
+        self.dtype = dtype
+        self._prepared: dict[nn.Module, Map] = {}
+
+    def __call__(self, layer: nn.Module, x: Tensor) -> Tensor:
+        if layer not in self._prepared:
+            self._prepared[layer] = self._prepare(layer)
+        return self._prepared[layer](x)
+
+    @abstractmethod
+    def _prepare(self, layer: nn.Module) -> Map: ...
+
+    @abstractmethod
+    def reuse(self, matrices: Tensor) -> Map:
+        """`x @ matrices.mT`, for matrices that many steps will multiply by."""
+
+    @abstractmethod
+    def dropout(self, x: Tensor, rate: float) -> Tensor: ...
+
+
+class Inference(Runner):
+    """Packed weights, no gradients. An embedding runs backwards: it scores every token."""
+
+    def _prepare(self, layer: nn.Module) -> Map:
+        if isinstance(layer, nn.LayerNorm):
+            return lambda x: layer(x.float())
+        if isinstance(layer, ConvLinear):
+            weight, bias = layer.folded(lambda parameter: parameter[None])
+            return PackedLinear(weight[0], bias[0], self.dtype)
+        assert isinstance(layer, nn.Linear | nn.Embedding)
+        return PackedLinear(layer.weight, getattr(layer, "bias", None), self.dtype)
+
+    def reuse(self, matrices: Tensor) -> Map:
+        return lambda x: torch.bmm(x, matrices.mT)
+
+    def dropout(self, x: Tensor, rate: float) -> Tensor:
+        return x
+
+
+class Training(Runner):
+    """One forward and backward pass.
+
+    A layer whose parameters are in `twins` takes audio rows followed by as many text rows. The
+    gradient of the text rows goes to the twin.
+    """
+
+    def __init__(
+        self, dtype: torch.dtype = torch.float32, twins: Mapping[Tensor, Tensor] | None = None
+    ) -> None:
+        super().__init__(dtype)
+        self.twins = twins or {}
+
+    def _prepare(self, layer: nn.Module) -> Map:
+        if isinstance(layer, nn.LayerNorm):
+            return self._norm(layer)
+        if isinstance(layer, ConvLinear):
+            weight, bias = (t.to(self.dtype) for t in layer.folded(self._branches))
+        else:
+            assert isinstance(layer, nn.Linear)
+            weight, bias = (self._branches(t, self.dtype) for t in (layer.weight, layer.bias))
+        multiply, dtype = Reused(weight, bias), self.dtype
+        branches, outputs, inputs = weight.shape
+        return lambda x: multiply(x.to(dtype).reshape(branches, -1, inputs)).view(
+            *x.shape[:-1], outputs
+        )
+
+    def _norm(self, layer: nn.LayerNorm) -> Map:
+        if layer.weight not in self.twins:
+            return lambda x: layer(x.float())
+        gain, shift = self._branches(layer.weight)[:, None], self._branches(layer.bias)[:, None]
+
+        def norm(x: Tensor) -> Tensor:
+            unit = F.layer_norm(x.float(), layer.normalized_shape, eps=layer.eps)
+            return torch.addcmul(shift, unit.view(2, -1, x.shape[-1]), gain).view(x.shape)
+
+        return norm
+
+    def _branches(self, parameter: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+        """The parameter with a leading axis: itself, then its twin if it has one."""
+        if parameter not in self.twins:
+            return parameter.to(dtype)[None]
+        pair: Tensor = _Pair.apply(parameter, self.twins[parameter], dtype)
+        return pair
+
+    def reuse(self, matrices: Tensor) -> Map:
+        return Reused(matrices)
+
+    def dropout(self, x: Tensor, rate: float) -> Tensor:
+        return dropout(x, rate)
+
+
+class _Pair(torch.autograd.Function):
+    """`torch.stack` of two tensors that are known to be equal, without the copy."""
+
+    @staticmethod
+    def forward(ctx: Any, audio: Tensor, text: Tensor, dtype: torch.dtype) -> Tensor:
+        return audio.detach().to(dtype).expand(2, *audio.shape)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, None]:
+        return grads[0][0], grads[0][1], None

@@ -1,0 +1,6 @@
+"""Training a SimTLNet on Lightning."""
+
+from simtl.training.run import train
+from simtl.training.settings import Settings
+
+__all__ = ["Settings", "train"]

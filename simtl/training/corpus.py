@@ -1,0 +1,147 @@
+"""The clips of a run: found, split, checked and encoded."""
+
+import hashlib
+import json
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from simtl.captioning.testing import audio_identities, missing_clips
+from simtl.checkpoint import normalise
+from simtl.data import find_leaks, prepare_audiocaps, prepare_clotho
+from simtl.encoders import AudioEncoder, FeatureCache
+from simtl.errors import SimtlError, some_of
+from simtl.manifest import SPLITS, Clip, hold_out_validation, read_manifest, with_splits
+from simtl.progress import note
+from simtl.storage import cache_dir
+from simtl.training.settings import DataSettings
+
+MOST_WORDS = 200
+
+
+@dataclass(frozen=True)
+class Corpus:
+    train: list[Clip]  # with normalised captions
+    val: list[Clip]
+    test: list[Clip]  # as listed, with or without audio
+    sources: list[dict[str, Any]]  # for the record
+    seen_audio: dict[str, str]
+
+
+def read_sources(data: DataSettings) -> dict[str, list[Clip]]:
+    """Each source's clips. The first is the one that validates and tests."""
+    if data.manifest:
+        name, clips = data.manifest, read_manifest(data.manifest)
+    elif data.dataset in ("clotho", "audiocaps"):
+        name, root = data.dataset, data.root or cache_dir() / "datasets" / data.dataset
+        if name == "clotho":
+            clips = prepare_clotho(root, data.offline)
+        else:
+            name, clips = (
+                f"{name} v{data.version}",
+                prepare_audiocaps(root, data.offline, data.version),
+            )
+    else:
+        raise SimtlError(
+            "there is nothing to train on: add data.manifest=FILE.csv, "
+            "or set data.dataset to clotho or audiocaps"
+        )
+    sources = {name: hold_out_validation(with_splits(clips, data.split_seed), data.split_seed)}
+    for extra in data.extra:
+        if extra in sources:
+            raise SimtlError(f"{extra} is given twice: list each manifest once")
+        sources[extra] = [replace(c, split=c.split or "train") for c in read_manifest(extra)]
+    return {name: [_normalised(clip, name) for clip in clips] for name, clips in sources.items()}
+
+
+def build_corpus(sources: dict[str, list[Clip]], data: DataSettings, cache: FeatureCache) -> Corpus:
+    main = next(iter(sources))
+    everything = [clip for clips in sources.values() for clip in clips]
+    unusable = _missing(sources, cache.encoder)
+    present = [clip for clip in everything if clip.path not in unusable]
+    leaked = _leaked(present, cache.encoder, data.drop_leaks)
+
+    def kept(name: str, split: str) -> list[Clip]:
+        return [
+            clip
+            for clip in sources[name]
+            if clip.split == split
+            and clip.path not in unusable
+            and not (split == "train" and clip.path in leaked)
+        ]
+
+    cached_views = range(1, data.views + 1) if data.views and not data.fresh_views else [0]
+    bad = cache.fill([clip.path for clip in kept(main, "val")])
+    bad |= cache.fill([c.path for name in sources for c in kept(name, "train")], cached_views)
+    if bad and not data.drop_unreadable:
+        raise SimtlError(
+            f"{some_of(list(bad.values()), 3)} (or add data.drop_unreadable=true to train without)"
+        )
+    for error in bad.values():
+        note(f"left out: {error}")
+    unusable |= set(bad)
+
+    used = {name: kept(name, "train") for name in sources}
+    train, val = [clip for clips in used.values() for clip in clips], kept(main, "val")
+    if not train or len(val) < 2:
+        raise SimtlError(
+            f"{main} has usable audio for {len(train)} training and {len(val)} validation clips: "
+            "at least 1 and 2 are needed, so check the paths and splits with `simtl check`"
+        )
+    used[main] += val
+    records, seen = [], {}
+    for name, clips in used.items():
+        identities = audio_identities(cache.encoder, clips)
+        seen |= {identity: str(c.split) for identity, c in zip(identities, clips, strict=True)}
+        records.append(_record(name, clips, identities))
+    return Corpus(train, val, [c for c in sources[main] if c.split == "test"], records, seen)
+
+
+def _normalised(clip: Clip, source: str) -> Clip:
+    """Only training captions change; the others are references, which scoring reads as written."""
+    if clip.split == "test":
+        return clip
+    captions = tuple(map(normalise, clip.captions)) if clip.split == "train" else clip.captions
+    if not captions or not all(captions):
+        raise SimtlError(f"{source}: {clip.name} lacks a caption with words in it: write one")
+    if any(caption.count(" ") >= MOST_WORDS for caption in captions):
+        raise SimtlError(f"{source}: {clip.name} has a caption over {MOST_WORDS} words: shorten it")
+    return replace(clip, captions=captions)
+
+
+def _missing(sources: dict[str, list[Clip]], encoder: AudioEncoder) -> set[Path]:
+    absent: set[Path] = set()
+    for name, clips in sources.items():
+        missing, listed = missing_clips(encoder, clips), Counter(clip.split for clip in clips)
+        absent |= {clip.path for clip in missing}
+        for split in SPLITS:
+            if names := [clip.name for clip in missing if clip.split == split]:
+                count = f"{len(names)} of {listed[split]} {split} clips"
+                note(f"{name}: no audio for {count}: {some_of(names)}")
+    return absent
+
+
+def _leaked(clips: list[Clip], encoder: AudioEncoder, drop: bool) -> set[Path]:
+    pairs = find_leaks(clips)
+    # Precomputed features may come without audio; equal files are leaks all the same.
+    identified = list(zip(clips, audio_identities(encoder, clips), strict=True))
+    held_out = {identity: c for c, identity in identified if identity and c.split != "train"}
+    pairs += [(c, held_out[i]) for c, i in identified if c.split == "train" and i in held_out]
+    leaks = {clip.path: f"{clip.name} = {copy.name} ({copy.split})" for clip, copy in pairs}
+    if leaks:
+        finding = f"training audio is also held out: {some_of(list(leaks.values()), 3)}"
+        if not drop:
+            raise SimtlError(f"{finding}: remove it, or add data.drop_leaks=true to train without")
+        note(f"{finding}: left out of training")
+    return set(leaks)
+
+
+def _record(name: str, clips: list[Clip], identities: list[str]) -> dict[str, Any]:
+    content = [(i, clip.split, clip.captions) for i, clip in zip(identities, clips, strict=True)]
+    return {
+        "source": Path(name).name,  # a shared model should not give away its owner's folders
+        "clips": dict(Counter(clip.split for clip in clips)),
+        "training_captions": sum(len(clip.captions) for clip in clips if clip.split == "train"),
+        "fingerprint": hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16],
+    }

@@ -1,0 +1,63 @@
+"""Lightning's trainer, in this process or in one for each device."""
+
+import logging
+import os
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import torch
+from lightning.pytorch import Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment  # type: ignore[attr-defined]
+
+from simtl.errors import SimtlError
+from simtl.training.memory import keep_freed_memory
+from simtl.training.settings import Settings
+
+if TYPE_CHECKING:
+    from simtl.training.loop import Loop
+
+
+def fit(loop: "Loop") -> None:
+    keep_freed_memory()
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="lightning")  # advice on data loaders and folders
+        Trainer(
+            accelerator=loop.hardware.device.type,
+            devices=loop.plan.devices,
+            strategy="ddp" if loop.plan.devices > 1 else "auto",
+            plugins=[LightningEnvironment()],  # a SLURM job is not thereby a distributed one
+            max_epochs=-1,
+            reload_dataloaders_every_n_epochs=1,
+            accumulate_grad_batches=loop.plan.accumulate,
+            logger=loop.make_loggers(),
+            enable_checkpointing=False,
+            enable_model_summary=False,
+            enable_progress_bar=False,
+            use_distributed_sampler=False,
+        ).fit(loop)
+
+
+def on_each_device(work: Callable[[Settings], None], settings: Settings) -> None:
+    """Lightning's own launcher would run the whole command line again, sweep and all."""
+    port, devices = LightningEnvironment().main_port, settings.train.devices
+    threads = max(1, torch.get_num_threads() // devices)
+    try:
+        torch.multiprocessing.start_processes(_join, (work, settings, port, threads), devices)  # type: ignore[attr-defined]
+    except torch.multiprocessing.ProcessRaisedException as error:  # type: ignore[attr-defined]
+        _, ours, message = str(error).rpartition("SimtlError: ")
+        if ours:
+            raise SimtlError(message.strip()) from error
+        raise
+
+
+def _join(
+    rank: int, work: Callable[[Settings], None], settings: Settings, port: int, threads: int
+) -> None:
+    os.environ.update(LOCAL_RANK=str(rank), MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
+    torch.set_num_threads(threads)
+    if settings.device != "cpu" and torch.cuda.is_available():
+        torch.cuda.set_device(rank)
+    work(settings)
