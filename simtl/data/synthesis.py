@@ -39,10 +39,11 @@ def _decay(age: Wave, seconds: float) -> Wave:
 
 
 def _noise(length: int, centre: float, octaves: float, rng: Generator) -> Wave:
-    size = 1 << length.bit_length()
-    hertz = np.fft.rfftfreq(size, 1 / RATE).astype(np.float32) + 1
+    """A band of noise. Two seconds are made, which an inverse FFT lets loop with no seam."""
+    hertz = np.fft.rfftfreq(1 << 15, 1 / RATE).astype(np.float32) + 1
     band = np.exp(-np.minimum((np.log2(hertz / centre) / octaves) ** 2, 30))
-    return np.fft.irfft(band * rng.standard_normal(2 * len(band), "f").view(np.complex64))[:length]
+    spectrum = band * rng.standard_normal(2 * len(band), "f").view(np.complex64)
+    return np.resize(np.fft.irfft(spectrum), length)
 
 
 def _bell(time: Wave, rng: Generator) -> Wave:
