@@ -53,10 +53,7 @@ def evaluate(
                 raise SimtlError(f"--per-clip would overwrite {given}: choose another file")
     [captions] = joined.predictions
     scores = scoring.evaluate(captions, joined.references, names)
-    sticks = []
-    if yardsticks:
-        quick = [name for name in scores.corpus if name in scoring.NGRAM_METRICS]
-        sticks = scoring.yardsticks(joined.references, metrics=quick or scoring.NGRAM_METRICS)
+    sticks = scoring.yardsticks(joined.references, None, list(scores.corpus)) if yardsticks else []
     notes = [*joined.notes, *empty_predictions(predictions, captions)]
     show_scores(scores, as_json, sticks, joined.listed, notes)
     if per_clip:

@@ -5,7 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from simtl.errors import SimtlError
-from simtl.manifest.columns import PATH_COLUMNS, audiocaps_name, caption_columns, row_captions
+from simtl.manifest.columns import (
+    PATH_COLUMNS,
+    audiocaps_name,
+    caption_columns,
+    identifier,
+    row_captions,
+)
 from simtl.manifest.json_records import is_json, json_table
 from simtl.manifest.names import path_parts
 from simtl.manifest.splits import split_names
@@ -49,15 +55,21 @@ def read_references(path: str | Path) -> list[Reference]:
     splits = split_names({row.cells.get("split", "").strip() for row in table.rows})
     references: dict[tuple[str, ...], Reference] = {}
     for name, row in _named_rows(table):
-        split = row.cells.get("split", "").strip()
-        reference = references.setdefault(
-            path_parts(name), Reference(name, splits.get(split, split) or None)
-        )
+        written = row.cells.get("split", "").strip()
+        split = splits.get(written, written) or None
+        reference = references.setdefault(path_parts(name), Reference(name, split))
+        if reference.split != split:
+            raise SimtlError(
+                f"{table.at(row)}: {name} is in two splits; keep it in one, "
+                "or give different clips different paths"
+            )
         captions = row_captions(row, columns)
         if captions is None and not (reference.captions and row.cells.get("label")):
             raise SimtlError(f"{table.at(row)}: a caption of {name} is empty; write or delete it")
         reference.captions += captions or ()
-        reference.aliases.update(filter(None, (row.cells.get(c, "").strip() for c in ID_COLUMNS)))
+        reference.aliases.update(
+            filter(None, (identifier(row.cells.get(c, "")) for c in ID_COLUMNS))
+        )
     return list(references.values())
 
 

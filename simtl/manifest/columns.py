@@ -18,7 +18,7 @@ def caption_columns(table: Table) -> list[str]:
 
 def row_captions(row: Row, columns: Sequence[str]) -> list[str] | None:
     """None if a caption is empty. Only the last of several caption columns may stay unused."""
-    captions = [row.cells[column].strip() for column in columns]
+    captions = [" ".join(row.cells[column].split()) for column in columns]
     while len(captions) > 1 and not captions[-1]:
         captions.pop()
     return captions if all(map(WORD.search, captions)) else None
@@ -26,5 +26,13 @@ def row_captions(row: Row, columns: Sequence[str]) -> list[str] | None:
 
 def audiocaps_name(row: Row) -> str:
     """AudioCaps' files have no path column: a clip is a video and a start time."""
-    video, start = row.cells["youtube_id"].strip(), row.cells.get("start_time", "").strip()
-    return f"{video}_{start.removesuffix('.0')}" if start else video
+    video, start = row.cells["youtube_id"].strip(), identifier(row.cells.get("start_time", ""))
+    return f"{video}_{start}" if start else video
+
+
+def identifier(cell: str) -> str:
+    """An id as it was before pandas or a spreadsheet made it 30.0 or 3.0E+01."""
+    cell = cell.strip()
+    if re.fullmatch(r"\d{1,15}\.\d+(E\+0\d)?", cell) and float(cell).is_integer():
+        return str(int(float(cell)))
+    return cell

@@ -17,8 +17,10 @@ BATCH = 64
 
 @contextmanager
 def loading(folder: Path) -> Iterator[None]:
+    """Building a model draws random numbers, which must not disturb a caller's seeded run."""
     try:
-        yield
+        with torch.random.fork_rng(devices=[]):
+            yield
     except Exception as error:  # transformers and safetensors raise many kinds
         raise SimtlError(
             f"{folder} cannot be loaded ({type(error).__name__}): "

@@ -62,22 +62,13 @@ def sentence_model() -> Path:
 
 def fetch_missing() -> list[SimtlError]:
     """Download whatever is absent. One failure does not stop the others; all are returned."""
-    steps: list[Callable[[], None]] = [
-        fetch_corenlp,
-        _fetch_detector,
-        lambda: _fetch_model(SENTENCE_MODEL, [*TOKENIZER_FILES, "model.safetensors"]),
-    ]
     failures = []
-    for step in steps:
+    for step in (fetch_corenlp, fetch_detector, fetch_sentence_model):
         try:
             step()
         except SimtlError as error:
             failures.append(error)
     return failures
-
-
-def _model_path(name: str) -> Path:
-    return scoring_folder() / name.rpartition("/")[2]
 
 
 def fetch_corenlp() -> None:
@@ -103,13 +94,17 @@ def fetch_corenlp() -> None:
         raise SimtlError(f"{path} was damaged and is now deleted: {FIX} again") from error
 
 
-def _fetch_detector() -> None:
+def fetch_detector() -> None:
     from simtl.downloads import fetch
 
     path = fetch(DETECTOR_URL, scoring_folder() / DETECTOR, f"sha256:{DETECTOR_SHA256}")
     from simtl.metrics.fluency import read_checkpoint
 
     _fetch_model(read_checkpoint(path)["model_type"], TOKENIZER_FILES)
+
+
+def fetch_sentence_model() -> None:
+    _fetch_model(SENTENCE_MODEL, [*TOKENIZER_FILES, "model.safetensors"])
 
 
 def _fetch_model(name: str, patterns: list[str]) -> None:
@@ -127,6 +122,10 @@ def _fetch_model(name: str, patterns: list[str]) -> None:
             f"{name} could not be downloaded from Hugging Face ({type(error).__name__}): "
             f"check the connection, or put its files in {folder}"
         ) from error
+
+
+def _model_path(name: str) -> Path:
+    return scoring_folder() / name.rpartition("/")[2]
 
 
 def _is_there(find: Callable[[], object]) -> bool:

@@ -1,5 +1,6 @@
 """Sentence-BERT similarity: a candidate's mean cosine with its references."""
 
+import json
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
@@ -15,20 +16,21 @@ from simtl.metrics.bert import CaptionEncoder, loading
 from simtl.metrics.measure import Floats
 from simtl.metrics.reference_cache import cached
 
-MOST_TOKENS = 128
-
 
 def similarities(
     candidates: Sequence[str], references: Sequence[Sequence[str]], folder: Path
 ) -> Floats:
     logging.disable_progress_bar()
     with loading(folder):
+        settings = json.loads((folder / "sentence_bert_config.json").read_bytes())
         model, report = AutoModel.from_pretrained(
             folder, local_files_only=True, output_loading_info=True
         )
         if any(not name.startswith("pooler.") for name in report["missing_keys"]):
             raise KeyError  # transformers would carry on with random weights
-    encode = CaptionEncoder(model, folder, MOST_TOKENS, lambda states: states.mean(dim=1))
+    encode = CaptionEncoder(
+        model, folder, settings["max_seq_length"], lambda states: states.mean(dim=1)
+    )
 
     def directions(captions: Sequence[str]) -> NDArray[np.float32]:
         return torch.nn.functional.normalize(encode(captions)).numpy()

@@ -70,6 +70,10 @@ def lines(records):
         (HEADER + "-Cc_uq0yoKo_30.flac,woof\nYabcdefghiJ_0.flac,wet", AUDIOCAPS),
         (HEADER + "Y-Cc_uq0yoKo.wav,woof\nYYabcdefghiJ.wav,wet", AUDIOCAPS),
         (HEADER + "test/3.wav,woof\ntest/1.wav,woof\ntest/2.wav,wet", AUDIOCAPS),
+        (
+            HEADER + "-Cc_uq0yoKo_30.wav,woof\n2.wav,wet",
+            AUDIOCAPS.replace(",30,", ",3.0E+01,").replace("\n2,", "\n2.0,"),
+        ),
         ("youtube_id,caption\n-Cc_uq0yoKo,woof\nYabcdefghiJ,wet", AUDIOCAPS),
     ],
 )
@@ -98,6 +102,7 @@ def test_predictions_for_one_split_of_a_manifest_are_scored_on_it(pairs):
         (HEADER + "val/dog.wav,x", SPLIT, r"no reference for 1 clip \(val/dog.wav\)"),
         (HEADER + "dog.wav,x", REFERENCES, r"no prediction for 1 clip \(rain.wav\); add --inter"),
         (REFERENCES, PREDICTIONS, "line 3: dog.wav has a second, different prediction"),
+        (PREDICTIONS, SPLIT.replace("train/", "test/"), "line 3: audio/test/dog.wav is in two"),
         (PREDICTIONS, PREDICTIONS, "no column called caption"),
         (PREDICTIONS, REFERENCES + "rain.wav,\n", "line 5: a caption of rain.wav is empty"),
         (PREDICTIONS, AUDIOCAPS.replace("-Cc_uq0yoKo", "#NAME?"), "line 2: a spreadsheet"),

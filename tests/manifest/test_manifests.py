@@ -47,6 +47,7 @@ def read(tmp_path):
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n").replace("/", "\\"),
         CLEAN.replace(",", ";"),
+        CLEAN.replace("A dog barks", '"A\xa0dog\r\nbarks "'),
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", ", "),
         CLEAN.replace("path,caption,split", "File Name,CAPTION,Split"),
@@ -110,7 +111,9 @@ def test_a_home_folder_is_expanded_in_the_argument_and_in_rows(tmp_path, monkeyp
 
 def test_a_written_manifest_reads_back_and_holds_no_formula(tmp_path):
     clips = [
-        Clip(tmp_path / "out/=cmd().wav", ("=SUM(A1)", 'two\n"lines"'), ("dog",), "val", "1", "-g"),
+        Clip(
+            tmp_path / "out/=cmd().wav", ("=SUM(A1)", 'a "beep", twice'), ("dog",), "val", "1", "-g"
+        ),
         Clip(tmp_path / " b.wav", ("rain",), ("rain", "wind"), "train", "2", "h"),
     ]
     write_manifest(clips, path := tmp_path / "out/m.csv")

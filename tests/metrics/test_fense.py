@@ -31,6 +31,7 @@ def bert(scoring_files):
     for name in ("paraphrase-TinyBERT-L6-v2", "tiny-bert"):
         model.save_pretrained(scoring_files / name)
         tokenizer.save_pretrained(scoring_files / name)
+    (files.sentence_model() / "sentence_bert_config.json").write_text('{"max_seq_length": 128}')
     model.states = lambda text: model(**tokenizer(text, return_tensors="pt")).last_hidden_state[0]
     return model
 
