@@ -56,7 +56,7 @@ def _weigh(ngrams: Ngrams, order: int) -> tuple[Floats, Floats]:
     pairs = np.sort(clip * ngrams.size + grams.gram)
     distinct = pairs[np.diff(pairs, prepend=-1) > 0]
     clips_using = np.bincount(distinct % ngrams.size, minlength=ngrams.size)
-    idf = np.log(ngrams.clips / np.maximum(clips_using, 1))
+    idf: Floats = np.log(ngrams.clips / np.maximum(clips_using, 1))
 
     def squares(grams: Grams) -> Floats:  # over a gram's tokens these add up to (count * idf)^2
         return grams.count * idf[grams.gram] ** 2
