@@ -1,8 +1,12 @@
 """Faster forms of two stock operations, where PyTorch's CPU versions are slow."""
 
+from typing import cast
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+FEW_ROWS = 128
 
 
 class PackedLinear(nn.Module):
@@ -16,18 +20,30 @@ class PackedLinear(nn.Module):
         self.dtype = dtype
         self.weight = weight.detach().to(dtype)
         self.bias = None if bias is None else bias.detach().to(dtype)
-        has_kernel = torch.backends.mkldnn.is_available() and (
-            dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
-        )
-        if weight.is_cpu and has_kernel:
-            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight.contiguous(), 128)
+        if weight.is_cpu and _packing_pays(dtype):
+            self.weight = torch.ops.mkldnn._reorder_linear_weight(
+                self.weight.contiguous(), FEW_ROWS
+            )
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.to(self.dtype)
-        if not self.weight.is_mkldnn:
-            return F.linear(x, self.weight, self.bias)
-        y: Tensor = torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "none", [], "")
-        return y
+        x, weight, bias = x.to(self.dtype), self.weight, self.bias
+        if weight.is_mkldnn:
+            return cast(Tensor, torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], ""))
+        if not x.is_cpu or x.numel() > FEW_ROWS * x.shape[-1]:
+            return F.linear(x, weight, bias)
+        # With few rows, BLAS is up to three times faster when the weights come first.
+        columns = x.reshape(-1, x.shape[-1]).T
+        y = weight @ columns if bias is None else torch.addmm(bias[:, None], weight, columns)
+        return y.T.contiguous().view(*x.shape[:-1], -1)
+
+
+def _packing_pays(dtype: torch.dtype) -> bool:
+    """oneDNN beats BLAS in bf16 and with AVX-512. Elsewhere packing only costs time and memory."""
+    if not torch.backends.mkldnn.is_available():
+        return False
+    if dtype == torch.bfloat16:
+        return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def dropout(x: Tensor, rate: float) -> Tensor:

@@ -41,3 +41,20 @@ def cli(capsys, monkeypatch):
         return Outcome(stop.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def toy_manifest(tmp_path_factory):
+    from tests import toy
+
+    return toy.write_task(tmp_path_factory.mktemp("toy"))
+
+
+@pytest.fixture(scope="session")
+def toy_model(toy_manifest, tmp_path_factory):
+    """The folder of a model that tells the toy task's three sounds apart."""
+    from simtl.training import train
+    from tests import toy
+
+    out = tmp_path_factory.mktemp("run")
+    return train(toy.settings(toy_manifest, out, "train.epochs=25", "score_test=false")).model

@@ -5,22 +5,21 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
 from simtl.captioning.captioner import Captioner
 from simtl.captioning.speaker import Speaker
 from simtl.encoders import EXTRA_CAPTION_DATA, HEARD_AUDIOCAPS, AudioEncoder, FeatureCache
+from simtl.encoders.extraction import attempt
 from simtl.errors import SimtlError, some_of
-from simtl.file_index import file_digests
 from simtl.manifest import Clip, missing_audio, read_manifest, write_predictions
 from simtl.metrics import Scores, Yardstick, evaluate, yardsticks
 from simtl.progress import track
 from simtl.storage import save_text
 
-# 64 bits in base64, which leaves 16 choices for the last character
-YOUTUBE_ID = re.compile(r"(?=.*[A-Z].*[A-Z])[\w-]{10}[048AEIMQUYcgkosw]")
+YOUTUBE_ID = re.compile(r"[\w-]{11}")
 
 
 @dataclass(frozen=True)
@@ -43,9 +42,11 @@ class Report:
         save_text(path, json.dumps(record, indent=2) + "\n")
 
 
-def clips_to_score(captioner: Captioner, manifest: Path, split: str = "test") -> list[Clip]:
+def score_manifest(
+    captioner: Captioner, manifest: Path, split: str = "test", metrics: Sequence[str] | None = None
+) -> Report:
     """Where the manifest has no splits, a test clip is one that training did not use."""
-    clips = read_manifest(manifest)
+    clips, notes = read_manifest(manifest), []
     if splits := sorted({clip.split for clip in clips if clip.split}):
         if split not in splits:
             raise SimtlError(f"{manifest} has no {split} clips: choose --split {splits[0]}")
@@ -58,9 +59,12 @@ def clips_to_score(captioner: Captioner, manifest: Path, split: str = "test") ->
                 f"{manifest} has no split column, and none of its clips is a {split} "
                 "clip to this model: choose another --split"
             )
+        if others := len(clips) - len(chosen):
+            notes.append(f"left out {others} clips that are not {split} clips to this model")
     if bare := [clip.name for clip in chosen if not clip.captions]:
         raise SimtlError(f"{manifest} has no caption for {some_of(bare)}: use `simtl caption`")
-    return chosen
+    report = score_clips(captioner, chosen, metrics)
+    return replace(report, notes=notes + report.notes)
 
 
 def score_clips(
@@ -99,14 +103,17 @@ def caption_cached(speaker: Speaker, cache: FeatureCache, clips: Iterable[Clip])
 
 def missing_clips(encoder: AudioEncoder, clips: Sequence[Clip]) -> list[Clip]:
     """Clips without the file that this encoder reads, which need not be their audio."""
-    sources = [Clip(encoder.source(clip.path)) for clip in clips]
-    absent = {source.path for source in missing_audio(sources)}
-    return [clip for clip, source in zip(clips, sources, strict=True) if source.path in absent]
+    sources = [attempt(encoder.source, clip.path) for clip in clips]
+    return [
+        clip
+        for clip, source in zip(clips, sources, strict=True)
+        if isinstance(source, SimtlError) or missing_audio([Clip(source)])
+    ]
 
 
 def audio_identities(encoder: AudioEncoder, clips: Sequence[Clip]) -> list[str]:
     """What a checkpoint remembers a clip by; empty for a file that cannot be read."""
-    digests = file_digests([encoder.source(clip.path) for clip in clips])
+    digests = FeatureCache(encoder).digests([clip.path for clip in clips])
     return [digest[:16] if isinstance(digest, str) else "" for digest in digests]
 
 
@@ -123,13 +130,14 @@ def _caveats(captioner: Captioner, clips: Sequence[Clip]) -> list[str]:
         notes.append(f"not held out: {uses['val']} of these clips chose this checkpoint")
     if EXTRA_CAPTION_DATA in encoder.caveats:
         notes.append(f"extra caption data: the encoder '{encoder.name}' has learned from captions")
-    if HEARD_AUDIOCAPS in encoder.caveats and any(map(_looks_like_audiocaps, clips)):
+    if HEARD_AUDIOCAPS in encoder.caveats and _look_like_audiocaps(clips):
         notes.append(
             f"the encoder '{encoder.name}' has heard AudioCaps' audio, as part of AudioSet"
         )
     return notes
 
 
-def _looks_like_audiocaps(clip: Clip) -> bool:
-    """By its folder, or by a YouTube id for a group, as `simtl data audiocaps` writes."""
-    return "audiocaps" in str(clip.path).lower() or bool(YOUTUBE_ID.fullmatch(clip.group or ""))
+def _look_like_audiocaps(clips: Sequence[Clip]) -> bool:
+    """By their folder, or by YouTube ids for groups, as `simtl data audiocaps` writes them."""
+    by_folder = any("audiocaps" in str(clip.path).lower() for clip in clips)
+    return by_folder or all(YOUTUBE_ID.fullmatch(clip.group or "") for clip in clips)

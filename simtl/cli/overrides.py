@@ -61,7 +61,7 @@ def _compose(overrides: Sequence[str]) -> Settings:
     except (HydraException, OmegaConfBaseException) as error:
         lines = [str(e).partition("\n")[0].rstrip(".") for e in (error, error.__cause__) if e]
         cause = re.sub(
-            r": Key '.*' (is )?not in .*", ": there is no such setting", ": ".join(lines)
+            r"Key '(.*?)' (is )?not in .*", r"there is no such setting as '\1'", ": ".join(lines)
         )
         raise SimtlError(f"{cause}: `simtl train --show` lists the settings") from error
     assert isinstance(settings, Settings)

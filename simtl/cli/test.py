@@ -30,13 +30,13 @@ def test(
 ) -> None:
     """Caption a manifest's held-out clips and score the captions."""
     from simtl.captioning import load
-    from simtl.captioning.testing import clips_to_score, score_clips
+    from simtl.captioning.testing import score_manifest
 
     names, output = parse_metrics(metrics), check_output(output)
     captioner = load(
         model, device=device, precision=precision, beams=beams, encoder_weights=encoder_weights
     )
-    report = score_clips(captioner, clips_to_score(captioner, manifest, split.lower()), names)
+    report = score_manifest(captioner, manifest, split.lower(), names)
     if output:
         report.save_predictions(output)
     show_report(report, as_json)

@@ -1,0 +1,70 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+from simtl.manifest import read_manifest, write_manifest
+
+
+@pytest.fixture
+def score(cli, toy_model, tmp_path):
+    def run(clips, *options):
+        write_manifest(clips, tmp_path / "m.csv")
+        arguments = ["--model", toy_model, tmp_path / "m.csv", "--metrics", "cider_d", *options]
+        result = cli("test", *arguments, "--json")
+        return result, json.loads(result.out or "{}")
+
+    return run
+
+
+@pytest.fixture
+def clips(toy_manifest):
+    return read_manifest(toy_manifest)
+
+
+def test_a_score_comes_with_both_yardsticks_and_one_prediction_a_clip(score, clips, cli, tmp_path):
+    result, report = score(clips, "-o", tmp_path / "p.csv")
+    assert (result.status, report["clips"], report["notes"]) == (0, 6, [])
+    assert set(report["yardsticks"]) == {"constant", "human"}
+    assert report["scores"]["cider_d"] > 2 * report["yardsticks"]["constant"]["scores"]["cider_d"]
+    again = cli(
+        "evaluate", tmp_path / "p.csv", tmp_path / "m.csv", "--metrics", "cider_d", "--json"
+    )
+    assert json.loads(again.out)["scores"] == report["scores"]
+
+
+def test_shuffled_audio_loses_the_score(score, clips):
+    held_out = clips[-6:]
+    shuffled = [replace(c, path=held_out[i - 2].path) for i, c in enumerate(held_out)]
+    assert score(shuffled)[1]["scores"]["cider_d"] < score(held_out)[1]["scores"]["cider_d"] / 2
+
+
+def test_clips_whose_audio_is_gone_are_counted_and_named(score, clips, tmp_path):
+    result, report = score([replace(clips[-6], path=tmp_path / "gone.wav"), *clips[-5:]])
+    assert (result.status, report["clips"], report["clips_listed"]) == (0, 5, 6)
+    assert "gone.wav" in report["notes"][0]
+    assert report["scores"] == score(clips[-5:])[1]["scores"]
+
+
+def test_an_unreadable_clip_is_listed_and_fails_the_command(score, clips, tmp_path):
+    (tmp_path / "bad.wav").write_text("not audio")
+    result, report = score([replace(clips[-6], path=tmp_path / "bad.wav"), *clips[-5:]])
+    assert (result.status, report["clips"]) == (1, 5)
+    assert "bad.wav" in result.err
+
+
+def test_without_splits_only_clips_that_training_did_not_use_are_scored(score, clips):
+    _, report = score([replace(clip, split=None) for clip in clips])
+    assert (report["clips"], report["scores"]) == (6, score(clips)[1]["scores"])
+    assert "15" in report["notes"][0]
+
+
+def test_a_score_on_training_clips_says_so(score, clips):
+    _, report = score([replace(clip, split="test") for clip in clips])
+    assert "trained on 12 of these clips" in report["notes"][0]
+
+
+def test_an_absent_split_is_named(score, clips):
+    result, _ = score(clips[:12])
+    assert result.status == 1
+    assert "no test clips" in result.err

@@ -1,0 +1,25 @@
+import pytest
+import torch
+import torch.nn.functional as F
+
+from simtl import kernels
+
+
+@pytest.mark.parametrize("packed", [False, torch.backends.mkldnn.is_available()])
+@pytest.mark.parametrize("rows", [(1,), (3, 4), (50, 7)])
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_every_route_of_a_packed_layer_is_a_linear_layer(monkeypatch, packed, rows, has_bias):
+    monkeypatch.setattr(kernels, "_packing_pays", lambda dtype: packed)
+    torch.manual_seed(0)
+    weight, bias = torch.randn(33, 20), torch.randn(33) if has_bias else None
+    x = torch.randn(*rows, 2, 20).select(-2, 1)  # not contiguous
+    y = kernels.PackedLinear(weight, bias, torch.float32)(x)
+    torch.testing.assert_close(y, F.linear(x, weight, bias))
+    assert y.is_contiguous()
+
+
+def test_dropout_drops_its_share_everywhere_and_keeps_the_mean():
+    torch.manual_seed(0)
+    kept = kernels.dropout(torch.ones(100_001, 4), 0.1)
+    assert (kept == 0).float().mean(0).tolist() == pytest.approx([0.1] * 4, abs=0.004)
+    assert kept.mean() == pytest.approx(1, abs=0.002)

@@ -1,0 +1,182 @@
+import csv
+import json
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import simtl
+from simtl.audio import read_audio, write_audio
+from simtl.manifest import read_manifest, write_manifest
+from simtl.training import train
+from tests import toy
+
+
+@pytest.fixture
+def clips(toy_manifest):
+    return read_manifest(toy_manifest)
+
+
+@pytest.fixture
+def run(toy_manifest, tmp_path):
+    def start(*overrides, clips=None, out="out"):
+        if clips:
+            write_manifest(clips, tmp_path / "own.csv")
+        manifest = tmp_path / "own.csv" if clips else toy_manifest
+        return train(toy.settings(manifest, tmp_path / out, "score_test=false", *overrides))
+
+    return start
+
+
+def logged(model, column):
+    with (model.parent / "logs" / "metrics.csv").open() as file:
+        return [float(row[column]) for row in csv.DictReader(file) if row[column]]
+
+
+def weights(model):
+    return load_file(model / "model.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("row", "parts"),
+    [
+        ("bart", set()),
+        ("contrastive", {"text_projection"}),
+        ("translator", {"translator"}),
+        ("shared", {"text_projection", "translator"}),
+        ("momentum", {"text_projection", "translator"}),
+    ],
+)
+def test_each_ablation_row_learns_with_its_own_parts(run, row, parts):
+    model = run(f"ablation={row}", "train.epochs=3").model
+    assert {name.split(".")[0] for name in weights(model)} == {"audio_projection", "bart", *parts}
+    losses = logged(model, "caption_loss")
+    assert losses[-1] < 0.9 * losses[0]
+    assert list((model.parent / "logs").glob("events.out.tfevents.*"))
+
+
+def test_a_run_past_its_best_epoch_stops_and_keeps_the_best_model(run, cli, toy_manifest):
+    result = run("train.epochs=200", "train.patience=2", "train.validations_per_epoch=3")
+    scores = logged(result.model, "val_cider_d")
+    assert len(scores) == scores.index(max(scores)) + 1 + 2 * 3
+    options = ["--split", "val", "--metrics", "cider_d", "--json", "--precision", "fp32"]
+    kept = json.loads(cli("test", "--model", result.model, toy_manifest, *options).out)
+    assert kept["scores"]["cider_d"] == pytest.approx(max(scores))
+
+
+def test_a_killed_run_resumes_with_the_same_command_to_the_same_weights(
+    run, toy_manifest, tmp_path, capsys
+):
+    overrides = ["train.epochs=12", "score_test=false"]
+    whole, out = run(*overrides).model, tmp_path / "killed"
+    command = ["train", *toy.TINY, f"data.manifest={toy_manifest}", f"out={out}", *overrides]
+    with subprocess.Popen([sys.executable, "-m", "simtl", *command]) as process:
+        while process.poll() is None and not (out / "resume.pt").exists():
+            time.sleep(0.01)
+        process.kill()
+    with pytest.raises(simtl.SimtlError, match=r"train\.lr was 0\.01, not 0\.02"):
+        run(*overrides, "train.lr=0.02", out="killed")
+    resumed = run(*overrides, out="killed").model
+    assert "resuming at epoch" in capsys.readouterr().err
+    assert logged(resumed, "loss") == logged(whole, "loss")
+    torch.testing.assert_close(weights(resumed), weights(whole), rtol=0, atol=0)
+
+
+def test_finished_runs_and_other_peoples_folders_are_never_overwritten(run, clips, tmp_path):
+    model = run(clips=clips).model
+    stamp = (model / "model.safetensors").stat().st_mtime_ns
+    assert run(clips=clips).model == model
+    with pytest.raises(simtl.SimtlError, match="clips or captions have changed"):
+        run(clips=clips[1:])
+    assert (model / "model.safetensors").stat().st_mtime_ns == stamp
+    shutil.copytree(model, tmp_path / "theirs" / "model")
+    with pytest.raises(simtl.SimtlError, match="would be overwritten"):
+        run(out="theirs")
+
+
+def test_two_processes_follow_one_and_score_each_validation_clip_once(run):
+    same = ["model.dropout=0", "train.batch_size=5", "train.lr=3e-3", "train.epochs=4"]
+    one, two = (run(*same, f"train.devices={n}", out=str(n)).model for n in (1, 2))
+    assert logged(two, "contrastive_loss") == pytest.approx(
+        logged(one, "contrastive_loss"), rel=1e-3
+    )
+    for column in ("val_cider_d", "val_bleu_1", "val_distinct_captions"):
+        assert logged(two, column) == pytest.approx(logged(one, column))
+
+
+def test_a_test_clip_in_training_under_another_name_and_format_is_caught(run, clips, tmp_path):
+    write_audio(tmp_path / "copy.flac", read_audio(clips[-1].path, toy.RATE), toy.RATE)
+    leaky = [replace(clips[-1], path=tmp_path / "copy.flac", split="train"), *clips]
+    with pytest.raises(simtl.SimtlError, match=r"copy\.flac = .*noise1\.wav.*drop_leaks=true"):
+        run(clips=leaky)
+    model = run("data.drop_leaks=true", clips=leaky).model
+    assert simtl.load(model).config.training_data[0]["clips"]["train"] == 12
+
+
+def test_missing_audio_is_named_and_unreadable_audio_stops_the_run(run, clips, tmp_path, capsys):
+    (tmp_path / "bad.wav").write_text("not audio")
+    extra = [replace(clips[0], path=tmp_path / name) for name in ("gone.wav", "bad.wav")]
+    with pytest.raises(simtl.SimtlError, match=r"bad\.wav.*drop_unreadable=true"):
+        run(clips=extra + clips)
+    assert "no audio for 1 of 14 train clips: gone.wav" in capsys.readouterr().err
+    patched = run("data.drop_unreadable=true", clips=extra + clips).model
+    assert logged(patched, "loss") == logged(run(out="clean").model, "loss")
+
+
+def test_a_caption_without_words_is_refused(run, clips):
+    with pytest.raises(simtl.SimtlError, match=r"low0\.wav is empty"):
+        run(clips=[replace(clips[0], captions=("...",)), *clips[1:]])
+
+
+def test_the_vocabulary_comes_from_training_rows_only(run, clips):
+    held_out = [replace(clip, captions=("a zebra brays",)) for clip in clips[12:]]
+    assert "zebra" not in (run(clips=clips[:12] + held_out).model / "tokenizer.json").read_text()
+
+
+def test_a_run_starts_from_another_and_learns_new_words_from_mixed_data(run, toy_model, tmp_path):
+    more = read_manifest(toy.write_task(tmp_path / "more", seed=1))[:4]
+    write_manifest([replace(c, captions=("a fridge drones",)) for c in more], tmp_path / "more.csv")
+    model = run(f"init={toy_model}", f"data.extra=['{tmp_path}/more.csv']", "train.lr=1e-4").model
+    assert logged(model, "caption_loss")[0] < 0.7 * logged(toy_model, "caption_loss")[0]
+    captioner = simtl.load(model)
+    words = captioner.checkpoint.vocabulary
+    assert words.decode(words.encode("a fridge hums")) == "a fridge hums"
+    assert [source["source"] for source in captioner.config.training_data] == [
+        "manifest.csv",
+        "manifest.csv",
+        "more.csv",
+    ]
+    with pytest.raises(simtl.SimtlError, match=r"model\.kernel was 45, not 3"):
+        run(f"init={toy_model}", "model.kernel=3", out="other")
+
+
+def test_features_computed_elsewhere_train_and_score_without_audio(run, clips, tmp_path):
+    rng = np.random.default_rng(0)
+    for clip in clips[:-1]:
+        (folder := tmp_path / "features" / clip.split).mkdir(parents=True, exist_ok=True)
+        np.save(folder / f"{clip.path.stem}.npy", rng.normal(size=(7, 16)))
+    soundless = [replace(c, path=tmp_path / c.split / c.path.name) for c in clips]
+    overrides = ["encoder=npy", f"encoder_weights={tmp_path}/features", "score_test=true"]
+    report = run(*overrides, clips=soundless).test
+    assert (len(report.predictions), report.listed) == (5, 6)
+
+
+@pytest.mark.parametrize(
+    "override", ["precision=bf16", "data.fresh_views=true", "data.views=0", "train.accumulate=2"]
+)
+def test_other_ways_to_train_give_finite_losses_of_their_own(run, override):
+    losses = logged(run(override).model, "loss")
+    assert np.isfinite(losses).all()
+    assert losses != logged(run(out="usual").model, "loss")
+
+
+def test_a_loss_that_is_not_finite_stops_the_run(run, monkeypatch):
+    monkeypatch.setattr("simtl.training.learner.caption_loss", lambda x, *_: x.sum() * torch.nan)
+    with pytest.raises(simtl.SimtlError, match=r"not finite in epoch 0\.33"):
+        run()
