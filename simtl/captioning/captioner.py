@@ -47,7 +47,7 @@ class Captioner:
         self.speaker = Speaker(checkpoint, encoder.hardware, decoding)
 
     @overload
-    def caption(self, audio: Audio, sample_rate: float | None = None) -> Caption: ...
+    def caption(self, audio: Audio, sample_rate: float | None = None) -> Caption: ...  # type: ignore[overload-overlap]
     @overload
     def caption(
         self, audio: Iterable[Audio], sample_rate: float | None = None

@@ -52,7 +52,7 @@ class Config:
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Config":
         text = saved["text_encoder"]
-        parts = {
+        parts: dict[str, Any] = {
             "model": ModelConfig(**saved["model"] | {"bart": BartConfig(**saved["model"]["bart"])}),
             "audio_encoders": [EncoderRecord(**record) for record in saved["audio_encoders"]],
             "text_encoder": text and EncoderRecord(**text),

@@ -29,10 +29,10 @@ class Vocabulary:
         self.tokenizer = tokenizer
         self.size: int = tokenizer.get_vocab_size()
         self.whole_words = isinstance(tokenizer.model, models.WordLevel)
-        ids = {token: tokenizer.token_to_id(token) for token in (*SPECIAL, "<mask>")}
+        ids = {t: i for t in (*SPECIAL, "<mask>") if (i := tokenizer.token_to_id(t)) is not None}
         self.end: int = ids[END]
         self.prompt: list[int] = [ids[END], ids[START]]  # how BART was pretrained to begin
-        self.never_said: list[int] = [i for i in ids.values() if i not in (None, self.end)]
+        self.never_said: list[int] = [i for i in ids.values() if i != self.end]
 
     @classmethod
     def of_words(cls, captions: Iterable[str], known: Sequence[str] = SPECIAL) -> "Vocabulary":
@@ -46,7 +46,8 @@ class Vocabulary:
         """One that can say these captions too. Known tokens keep their ids."""
         if not self.whole_words:
             return self
-        return self.of_words(captions, [self.tokenizer.id_to_token(i) for i in range(self.size)])
+        ids = self.tokenizer.get_vocab()
+        return self.of_words(captions, sorted(ids, key=ids.__getitem__))
 
     def encode(self, caption: str) -> list[int]:
         """A normalised caption's tokens and the end mark."""

@@ -32,13 +32,14 @@ class MinimumLength:
 @dataclass(frozen=True)
 class NoRepeatedNgram:
     size: int
+    end: int  # BART's prompt holds it too, which must not stop a caption from ending
 
     def __call__(self, tokens: Tensor, scores: Tensor) -> None:
         if not 0 < self.size <= tokens.shape[1]:
             return
         ngrams = tokens.unfold(1, self.size, 1)
         begun = tokens[:, None, tokens.shape[1] - self.size + 1 :]
-        repeats = (ngrams[..., :-1] == begun).all(-1)
+        repeats = (ngrams[..., :-1] == begun).all(-1) & (ngrams[..., -1] != self.end)
         scores.scatter_add_(1, ngrams[..., -1], torch.where(repeats, -torch.inf, 0.0))
 
 
@@ -46,5 +47,5 @@ def token_rules(config: DecodingConfig, vocabulary: Vocabulary) -> list[Rule]:
     return [
         Never(vocabulary.never_said),
         MinimumLength(len(vocabulary.prompt) + config.min_tokens, vocabulary.end),
-        NoRepeatedNgram(config.no_repeat_ngram),
+        NoRepeatedNgram(config.no_repeat_ngram, vocabulary.end),
     ]

@@ -90,7 +90,8 @@ def build_corpus(sources: dict[str, list[Clip]], data: DataSettings, cache: Feat
             "at least 1 and 2 are needed, so check the paths and splits with `simtl check`"
         )
     used[main] += val
-    records, seen = [], {}
+    records = []
+    seen: dict[str, str] = {}
     for name, clips in used.items():
         identities = audio_identities(cache.encoder, clips)
         seen |= {identity: str(c.split) for identity, c in zip(identities, clips, strict=True)}

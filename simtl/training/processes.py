@@ -4,21 +4,19 @@ import logging
 import os
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import torch
+from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.pytorch import Trainer
-from lightning.pytorch.plugins.environments import LightningEnvironment  # type: ignore[attr-defined]
+from torch.multiprocessing.spawn import ProcessRaisedException, start_processes
 
 from simtl.errors import SimtlError
+from simtl.training.loop import Loop
 from simtl.training.memory import keep_freed_memory
 from simtl.training.settings import Settings
 
-if TYPE_CHECKING:
-    from simtl.training.loop import Loop
 
-
-def fit(loop: "Loop") -> None:
+def fit(loop: Loop) -> None:
     keep_freed_memory()
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
@@ -45,8 +43,8 @@ def on_each_device(work: Callable[[Settings], None], settings: Settings) -> None
     port, devices = LightningEnvironment().main_port, settings.train.devices
     threads = max(1, torch.get_num_threads() // devices)
     try:
-        torch.multiprocessing.start_processes(_join, (work, settings, port, threads), devices)  # type: ignore[attr-defined]
-    except torch.multiprocessing.ProcessRaisedException as error:  # type: ignore[attr-defined]
+        start_processes(_join, (work, settings, port, threads), devices)
+    except ProcessRaisedException as error:
         _, ours, message = str(error).rpartition("SimtlError: ")
         if ours:
             raise SimtlError(message.strip()) from error

@@ -115,7 +115,7 @@ def changes(old: Mapping[str, Any], new: Mapping[str, Any], ignored: tuple[str, 
 
 
 def _flat(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in settings.items():
         nested = isinstance(value, Mapping)
         flat |= _flat(value, f"{prefix}{name}.") if nested else {prefix + name: value}

@@ -45,7 +45,7 @@ def starting_point(
     config = Config(
         shape,
         [EncoderRecord(audio.name, weights and _findable(weights), audio.width, audio.fingerprint)],
-        text and EncoderRecord(_findable(text.name), None, text.width, text.fingerprint),
+        EncoderRecord(_findable(text.name), None, text.width, text.fingerprint) if text else None,
         {"size": vocabulary.size, "bart": bart},
         settings.decoding,
         settings.seed,
