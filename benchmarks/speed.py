@@ -1,58 +1,188 @@
-"""simtl beside the plain implementation: paper size, batch 32, 16 tokens, beam 4.
+"""simtl beside the plain implementation: paper size, HTS-AT, batch 32, 16 tokens, beam 4.
 
-    python benchmarks/speed.py [--json] [--precision auto|fp32|bf16] [--only train_cached,...]
+    python benchmarks/speed.py [--json] [--precision auto|fp32|bf16] [--device cpu|cuda]
 
-Both sides have random weights, which cost the same as trained ones. Each side does each job in a
-process of its own, one after the other.
+The frozen encoders have random weights, which cost the same as trained ones. Each job runs in a
+process of its own, one after the other. Ours go through `simtl train` and `simtl.load`.
 """
 
+import argparse
+import csv
+import json
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from itertools import pairwise
 from pathlib import Path
 
-import torch
-
 PLAIN = Path(__file__).resolve().parents[2] / "shared" / "baseline" / "plain.py"
-BATCH, STEPS, WIDTH, TOKENS, VOCABULARY = 32, 32, 768, 16, 50_265
+BATCH, TOKENS, VIEWS, EPOCHS, RATE = 32, 16, 4, 20, 32_000
+WORDS = ["a", "dog", "man", "rain", "wind", "car", "door", "loud", "falls", "then"]  # a token each
+# The matrix products that the method needs, in GFLOP: a step; a clip's TRANSLATOR, BART and
+# 16 tokens of 4 beams; a clip's HTS-AT; a caption's T5.
+STEP, DECODING, HEARING, READING = 1180, 17.2, 11.8, 3.7
+FLOORS = {
+    "train": STEP + BATCH * (VIEWS * HEARING + READING) / EPOCHS,
+    "train_cached": STEP,
+    "caption_32": HEARING + DECODING,
+    "caption_1": HEARING + DECODING,
+    "decode_cached": DECODING,
+}
 
 
-def paper_size_model():
-    from simtl.model import ModelConfig, SimTLNet
-
-    model = SimTLNet(ModelConfig(), WIDTH, WIDTH, VOCABULARY)
-    model.bart.start_from_scratch()
-    return model
-
-
-def our_training_step(hardware):
-    from simtl.training.batches import Batch
-    from simtl.training.learner import Learner
-    from simtl.training.memory import keep_freed_memory
-    from simtl.training.settings import TrainSettings
-
-    keep_freed_memory()
-    learner = Learner(paper_size_model(), [2, 0], TrainSettings(), hardware.dtype)
-    optimiser = learner.optimiser()
-    tokens, rows = torch.randint(4, 30_000, (BATCH, TOKENS)), torch.arange(BATCH)
-    features = torch.randn(2, BATCH, STEPS, WIDTH)
-    batch = Batch(*features, tokens, rows, rows[:, None] == rows, tokens.numel())
-
-    def step():
-        optimiser.zero_grad()
-        learner(batch)["loss"].backward()
-        learner.clip(optimiser)
-        optimiser.step()
-
-    return step
+def seconds(work, repeats=0):
+    """One call's time or, with `repeats`, the median after a warm-up, as the baseline has it."""
+    times = []
+    for _ in range(repeats + 1):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[bool(repeats) :])
 
 
-def our_decoding(hardware, clips=BATCH):
-    from simtl.checkpoint import DecodingConfig, Vocabulary
-    from simtl.decoding import beam_search
-    from simtl.model import Inference
+def noise(clips):
+    import numpy as np
 
-    model, run, audio = (
-        paper_size_model(),
-        Inference(hardware.dtype),
-        torch.randn(clips, STEPS, WIDTH),
+    return list(0.1 * np.random.default_rng(0).standard_normal((clips, 10 * RATE), np.float32))
+
+
+def prepare(folder, hardware, repeats):
+    """Write the data and fill the caches. AudioCaps, with one caption a clip, is the worst case."""
+    import torch
+    from transformers import AutoTokenizer, T5Config, T5EncoderModel
+
+    from simtl.audio import write_audio
+    from simtl.encoders import FeatureCache, TextCache, load_audio_encoder, load_text_encoder
+    from simtl.manifest import Clip, write_manifest
+
+    T5EncoderModel(T5Config(d_model=768, d_ff=3072, num_layers=12, num_heads=12)).save_pretrained(
+        folder / "t5"
     )
-    config = DecodingConfig(min_tokens=TOKENS, max_tokens=TOKENS)
-    return lambda: beam_search(model, audio, Vocabulary.of_words([]), config, run)
+    AutoTokenizer.from_pretrained("google-t5/t5-small").save_pretrained(folder / "t5")
+    draw, clips = random.Random(0), []
+    for number, wave in enumerate(noise(BATCH + 2)):
+        write_audio(path := folder / f"{number}.wav", wave, RATE)
+        captions = tuple(" ".join(draw.choices(WORDS, k=TOKENS - 1)) for _ in range(repeats + 2))
+        clips.append(Clip(path, captions, split="train" if number < BATCH else "val"))
+    write_manifest(clips, folder / "clips.csv")
+
+    audio = FeatureCache(load_audio_encoder("htsat", hardware, "random"))
+    text = TextCache(load_text_encoder(str(folder / "t5"), hardware))
+    captions = [caption for clip in clips[:BATCH] for caption in clip.captions]
+    hearing = seconds(lambda: audio.fill([c.path for c in clips[:BATCH]], range(1, VIEWS + 1)))
+    reading = seconds(lambda: text.fill(captions)) * BATCH / len(captions)
+    square = torch.randn(2048, 2048, dtype=hardware.dtype, device=hardware.device)
+    peak = 2 * 2048**3 / 1e9 / seconds(lambda: (square @ square)[0, 0].item(), 5)
+    return {"extraction": (hearing + reading) / EPOCHS, "gflops": peak}
+
+
+def train(folder, hardware, repeats):
+    from simtl import training
+    from simtl.cli.overrides import read_settings
+
+    overrides = [
+        *(f"data.manifest={folder}/clips.csv", f"out={folder}/run", f"text_encoder={folder}/t5"),
+        *(f"precision={hardware.precision}", f"device={hardware.device}", "encoder_weights=random"),
+        *(f"decoding.min_tokens={TOKENS}", f"decoding.max_tokens={TOKENS}"),
+        *("train.epochs=1", "train.validations_per_epoch=1"),
+    ]
+    training.train(read_settings(overrides)[0])
+    with (folder / "run" / "logs" / "metrics.csv").open() as file:
+        times = [float(row["time"]) for row in csv.DictReader(file) if row["loss"]]
+    return {"train_cached": statistics.median([b - a for a, b in pairwise(times)][1:])}
+
+
+def caption(folder, hardware, repeats):
+    import simtl
+
+    options = {"device": str(hardware.device), "precision": hardware.precision}
+    captioner, waves = simtl.load(folder / "run" / "model", **options), noise(BATCH)
+    frames = [captioner.encoder.hear(wave) for wave in waves]
+    return {
+        "caption_32": seconds(lambda: captioner.caption(waves, RATE), repeats) / BATCH,
+        "caption_1": seconds(lambda: captioner.caption(waves[0], RATE), 2 * repeats),
+        "decode_cached": seconds(lambda: captioner.speaker.describe(frames), repeats) / BATCH,
+    }
+
+
+def measured(*command, **environment):
+    """What a Python process printed last, and its peak memory in GB."""
+    command = [sys.executable, *map(str, command)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | environment) as process:
+        printed = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{command} failed")
+    return json.loads(printed.splitlines()[-1]), usage.ru_maxrss * 1024 / 1e9
+
+
+def compare(options):
+    def plain(job, batch, repeats=options.repeats):
+        return measured(
+            PLAIN, job, "--batch", batch, "--repeats", repeats, "--device", options.device
+        )
+
+    ours, memory = {}, {}
+    with tempfile.TemporaryDirectory() as folder:
+        for job in ("prepare", "train", "caption"):
+            command = [__file__, *sys.argv[1:], "--job", job, "--folder", folder]
+            result, memory[job] = measured(*command, SIMTL_CACHE=f"{folder}/cache")
+            ours |= result
+    ours["train"] = ours["train_cached"] + ours["extraction"]
+    (steps, plain_training), (many, plain_captioning) = (
+        plain("train", BATCH),
+        plain("caption", BATCH),
+    )
+    theirs = {
+        "train": steps["step_s"],
+        "train_cached": steps["step_with_cached_features_s"],
+        "caption_32": many["clip_s"],
+        "caption_1": plain("caption", 1, 2 * options.repeats)[0]["clip_s"],
+        "decode_cached": many["clip_with_cached_features_s"],
+    }
+    return {
+        "ratios": {work: theirs[work] / ours[work] for work in FLOORS},
+        "plain_s": theirs,
+        "simtl_s": {work: ours[work] for work in FLOORS},
+        "floor_s": {work: gflop / ours["gflops"] for work, gflop in FLOORS.items()},
+        "gflops": ours["gflops"],
+        "peak_gb": {
+            "train": {"plain": plain_training, "simtl": memory["train"]},
+            "caption": {"plain": plain_captioning, "simtl": memory["caption"]},
+        },
+    }
+
+
+def show(result):
+    print(f"{'seconds':15}{'plain':>9}{'simtl':>9}{'floor':>9}{'ratio':>8}")
+    for work, ratio in result["ratios"].items():
+        times = (result[side][work] for side in ("plain_s", "simtl_s", "floor_s"))
+        print(f"{work:15}{''.join(f'{t:9.3f}' for t in times)}{ratio:7.1f}x")
+    for work, peak in result["peak_gb"].items():
+        print(f"{work + ', GB':15}{peak['plain']:9.1f}{peak['simtl']:9.1f}")
+    print(f"The floor is the work's matrix products at this run's {result['gflops']:.0f} GFLOP/s.")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--precision", default="auto", help="ours; the baseline is always fp32")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--job", help=argparse.SUPPRESS)
+    parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.job:
+        from simtl.hardware import choose_hardware
+
+        job = {"prepare": prepare, "train": train, "caption": caption}[options.job]
+        hardware = choose_hardware(options.device, options.precision)
+        print(json.dumps(job(options.folder, hardware, options.repeats)))
+    elif options.json:
+        print(json.dumps(compare(options), indent=2))
+    else:
+        show(compare(options))

@@ -25,6 +25,7 @@ YOUTUBE_ID = re.compile(r"[\w-]{11}")
 @dataclass(frozen=True)
 class Report:
     predictions: list[tuple[str, str]]  # each scored clip's name and caption
+    references: list[tuple[str, ...]]
     scores: Scores
     yardsticks: list[Yardstick]
     listed: int  # clips asked for, with or without usable audio
@@ -85,6 +86,7 @@ def score_clips(
         notes.append(f"no audio for {len(missing)}: {some_of([clip.name for clip in missing])}")
     return Report(
         [(clip.name, caption) for clip, caption in zip(good, captions, strict=True)],
+        references,
         evaluate(captions, references, metrics),
         yardsticks(references),
         len(clips),

@@ -1,5 +1,6 @@
 """The `simtl` command. Commands import what they need when they run, so `--help` is instant."""
 
+import io
 import sys
 
 import typer
@@ -33,6 +34,8 @@ app.add_typer(data, name="data")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale cannot spell
     try:
         app(prog_name="simtl")
     except (SimtlError, OSError) as error:

@@ -1,5 +1,6 @@
 """`simtl test`."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,7 +9,7 @@ import typer
 from simtl.cli import model_options as options
 from simtl.cli.output import check_output
 from simtl.cli.scores import JsonOption, MetricsOption, parse_metrics, show_scores
-from simtl.progress import note
+from simtl.progress import note, printable
 
 if TYPE_CHECKING:
     from simtl.captioning.testing import Report
@@ -21,6 +22,7 @@ def test(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Save the predictions as CSV.")
     ] = None,
+    examples: Annotated[int, typer.Option(min=0, help="Print this many beside the truth.")] = 0,
     metrics: MetricsOption = None,
     as_json: JsonOption = False,
     device: options.DeviceOption = "auto",
@@ -39,6 +41,11 @@ def test(
     report = score_manifest(captioner, manifest, split.lower(), names)
     if output:
         report.save_predictions(output)
+    for (name, caption), truth in zip(
+        report.predictions[:examples], report.references, strict=False
+    ):
+        lines = (name, f"  model: {caption}", f"  truth: {truth[0]}", "")
+        print(*map(printable, lines), sep="\n", file=sys.stderr if as_json else sys.stdout)
     show_report(report, as_json)
     raise typer.Exit(bool(report.errors))
 

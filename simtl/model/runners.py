@@ -112,6 +112,21 @@ class Training(Runner):
         return dropout(x, rate)
 
 
+class SkippingPadding(Training):
+    """For (rows, positions, width) input of which about half is padding, as captions are."""
+
+    def __init__(self, dtype: torch.dtype, real: Tensor) -> None:
+        super().__init__(dtype)
+        self.places = real.flatten().nonzero()[:, 0]
+
+    def __call__(self, layer: nn.Module, x: Tensor) -> Tensor:
+        if not isinstance(layer, nn.Linear):
+            return super().__call__(layer, x)
+        y = super().__call__(layer, x.flatten(0, 1).index_select(0, self.places))
+        padded = y.new_zeros(x.shape[:2].numel(), y.shape[1]).index_copy_(0, self.places, y)
+        return padded.unflatten(0, x.shape[:2])
+
+
 class _Pair(torch.autograd.Function):
     """`torch.stack` of two tensors that are known to be equal, without the copy."""
 

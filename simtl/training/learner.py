@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from simtl.model import SimTLNet, Training, Twin
 from simtl.model.losses import caption_loss, contrastive_loss
+from simtl.model.runners import SkippingPadding
 from simtl.training.batches import PADDING, Batch
 from simtl.training.settings import TrainSettings
 
@@ -32,6 +33,8 @@ class Learner(nn.Module):
         cache, states = self.model(batch.audio, batch.text, run)
 
         said = torch.cat([self.prompt.expand(len(batch.tokens), -1), batch.tokens[:, :-1]], 1)
+        if said.is_cpu:  # on a GPU, the extra launches would cost more than the padding
+            run = SkippingPadding(self.dtype, said != PADDING)
         words = bart.decode(said.clamp_min(0), cache, run)[:, len(self.prompt) - 1 :]
         real = batch.tokens != PADDING
         logits = words[real].to(self.dtype) @ bart.shared.weight.to(self.dtype).T

@@ -157,7 +157,7 @@ class Loop(LightningModule):
         save_checkpoint(self.checkpoint, self.folder.model)
 
     def _log(self, values: dict[str, float]) -> None:
-        row = {"step": self.progress.batches, "epoch": self.epoch} | values
+        row = {"step": self.progress.batches, "epoch": self.epoch, "time": time.time()} | values
         self.progress.log.append(row)
         for logger in self.loggers:
             logger.log_metrics(row, self.progress.batches)

@@ -68,3 +68,10 @@ def test_an_absent_split_is_named(score, clips):
     result, _ = score(clips[:12])
     assert result.status == 1
     assert "no test clips" in result.err
+
+
+def test_examples_stand_beside_the_truth(cli, toy_model, toy_manifest):
+    result = cli("test", "--model", toy_model, toy_manifest, "--examples", 1, "--metrics", "bleu_4")
+    name, model, truth, *_ = result.out.splitlines()
+    assert (name, truth) == ("test/low0.wav", "  truth: A low tone hums")
+    assert "hums" in model

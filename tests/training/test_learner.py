@@ -4,7 +4,7 @@ import math
 import pytest
 import torch
 
-from simtl.model import BartConfig, ModelConfig, SimTLNet
+from simtl.model import BartConfig, ModelConfig, SimTLNet, Training
 from simtl.training.batches import PADDING, Batch
 from simtl.training.learner import Learner
 from simtl.training.schedule import rate_factor
@@ -94,3 +94,12 @@ def test_the_schedule_is_the_papers(epoch):
     paper = 0.5 ** (epoch // 4) * (0.1 + 0.9 * (1 + math.cos(2 * math.pi * epoch / 4)) / 2)
     assert rate_factor(epoch, 4) == pytest.approx(paper)
     assert rate_factor(epoch, 4, warmup_epochs=2) == pytest.approx(paper * min(1, epoch / 2))
+
+
+def test_skipping_padding_changes_no_gradient(monkeypatch):
+    ragged, skipping, padded = batch(), make(), make()
+    ragged.tokens[0, 2:] = ragged.tokens[2, 1:] = PADDING
+    skipping(ragged)["loss"].backward()
+    monkeypatch.setattr("simtl.training.learner.SkippingPadding", lambda dtype, _: Training(dtype))
+    padded(ragged)["loss"].backward()
+    torch.testing.assert_close(*([p.grad for p in m.parameters()] for m in (skipping, padded)))

@@ -1,0 +1,87 @@
+"""Train on audiocaps-mini with YAMNet, and score the test clips with their own and others' audio.
+
+    python benchmarks/quality.py small [--seeds 1 2 3] [--manifest FILE.csv] [--out DIR]
+    python benchmarks/quality.py paper --seeds 1
+
+Runs are kept in `--out`, and a finished one is only scored again.
+"""
+
+import argparse
+import random
+import statistics
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+import simtl
+from simtl import training
+from simtl.captioning.testing import score_clips
+from simtl.cli.overrides import read_settings
+from simtl.encoders import FeatureCache
+from simtl.manifest import read_manifest
+from simtl.metrics import NGRAM_METRICS
+
+MINI = Path(__file__).resolve().parents[2] / "shared" / "data" / "audiocaps-mini.csv"
+RECIPES = {
+    "small": "experiment=small",
+    # 575 captions give too few steps for the paper's rate and schedule.
+    "paper": "experiment=paper text_encoder=google-t5/t5-small train.epochs=8 train.lr=1e-4 "
+    "train.projection_lr=1e-3 train.cycle_epochs=16 train.validations_per_epoch=1 train.patience=8",
+}
+SHOWN = ("bleu_4", "rouge_l", "cider_d")
+
+
+def with_other_audio(clips):
+    """Every clip's references with another clip's audio."""
+    order = random.Random(0).sample(clips, len(clips))
+    return [replace(clip, path=order[i - 1].path) for i, clip in enumerate(order)]
+
+
+def nearest_clip_scores(encoder, train, test):
+    """Each test clip gets the first caption of the training clip that sounds most like it."""
+    cache = FeatureCache(encoder)
+    known, asked = (
+        torch.stack([cache.get(clip.path).values.mean(0) for clip in clips])
+        for clips in (train, test)
+    )
+    nearest = torch.cosine_similarity(asked[:, None], known, -1).argmax(1)
+    captions = [train[index].captions[0] for index in nearest]
+    return simtl.evaluate(captions, [clip.captions for clip in test], NGRAM_METRICS).corpus
+
+
+def show(name, scores, remark=""):
+    print(f"{name:28}{''.join(f'{scores[metric]:9.3f}' for metric in SHOWN)}  {remark}", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("recipe", choices=RECIPES)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--manifest", type=Path, default=MINI)
+    parser.add_argument("--out", type=Path, default=Path("checkpoints/quality"))
+    options = parser.parse_args()
+    clips = read_manifest(options.manifest)
+    train, test = ([clip for clip in clips if clip.split == split] for split in ("train", "test"))
+
+    print(f"{len(test)} test clips".ljust(28) + "".join(f"{metric:>9}" for metric in SHOWN))
+    own, shuffled = [], []
+    for seed in options.seeds:
+        overrides = [*RECIPES[options.recipe].split(), "encoder=yamnet", "score_test=false"]
+        overrides += [f"data.manifest={options.manifest}", f"seed={seed}"]
+        [settings] = read_settings([*overrides, f"out={options.out}/{options.recipe}-{seed}"])
+        captioner = simtl.load(training.train(settings).model)
+        report = score_clips(captioner, test, NGRAM_METRICS)
+        own.append(report.scores.corpus)
+        shuffled.append(score_clips(captioner, with_other_audio(test), NGRAM_METRICS).scores.corpus)
+        show(
+            f"seed {seed}",
+            own[-1],
+            "{:.2f} to {:.2f}".format(*report.scores.intervals()["cider_d"]),
+        )
+        show(f"seed {seed}, shuffled audio", shuffled[-1])
+    for name, runs in (("mean", own), ("mean, shuffled audio", shuffled)):
+        show(name, {metric: statistics.mean(run[metric] for run in runs) for metric in SHOWN})
+    show("nearest training clip", nearest_clip_scores(captioner.encoder, train, test))
+    for yardstick in report.yardsticks:
+        show(yardstick.name, yardstick.scores.corpus)
