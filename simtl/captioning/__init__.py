@@ -1,5 +1,7 @@
-"""Captions from a trained model."""
+"""Captions, timelines and search with a trained model."""
 
-from simtl.captioning.captioner import Caption, Captioner, CaptionError, load
+from simtl.captioning.captioner import Captioner
+from simtl.captioning.loading import load
+from simtl.captioning.results import Caption, CaptionError, Cue, Match
 
-__all__ = ["Caption", "CaptionError", "Captioner", "load"]
+__all__ = ["Caption", "CaptionError", "Captioner", "Cue", "Match", "load"]

@@ -1,50 +1,47 @@
-"""`simtl.load(folder).caption(audio)`."""
+"""`simtl.load(folder).caption(audio)`, and what else a trained model can do."""
 
+import hashlib
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from itertools import islice
 from numbers import Number
-from pathlib import Path
-from typing import Any, TypeAlias, overload
+from typing import Any, NoReturn, TypeAlias, overload
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from simtl.audio import Samples, prepare_samples
+from simtl.audio import prepare_samples
+from simtl.captioning.recordings import expand, find_recordings
+from simtl.captioning.results import Caption, CaptionError, Cue, Match
+from simtl.captioning.search import embed_moments, rank
 from simtl.captioning.speaker import Speaker
-from simtl.checkpoint import Checkpoint, DecodingConfig, load_checkpoint
-from simtl.encoders import AudioEncoder, encode_audio, load_audio_encoder
-from simtl.errors import SimtlError, some_of
-from simtl.hardware import choose_hardware
+from simtl.captioning.timeline import Source, analyse, merge
+from simtl.captioning.windows import Windowing
+from simtl.checkpoint import Checkpoint, DecodingConfig, normalise
+from simtl.encoders import AudioEncoder, Frames, TextEncoder, encode_audio, load_text_encoder
+from simtl.errors import SimtlError
 
-Audio: TypeAlias = str | os.PathLike[str] | np.ndarray[Any, Any] | Tensor
-
-
-@dataclass(frozen=True)
-class Caption:
-    text: str
-    score: float  # mean log-probability of its tokens, under the default length penalty
-
-    def __str__(self) -> str:
-        return self.text
+PathLike: TypeAlias = str | os.PathLike[str]
+Audio: TypeAlias = PathLike | np.ndarray[Any, Any] | Tensor
 
 
-class CaptionError(SimtlError):
-    """Some clips of a list were bad. `results` has every clip's caption or error, in order."""
-
-    def __init__(self, results: Sequence[Caption | SimtlError]) -> None:
-        self.results = results
-        errors = [result for result in results if isinstance(result, SimtlError)]
-        super().__init__(f"{len(errors)} of {len(results)} clips failed: {some_of(errors, 3)}")
+def _raise(error: SimtlError) -> NoReturn:
+    raise error
 
 
 class Captioner:
     def __init__(
-        self, checkpoint: Checkpoint, encoder: AudioEncoder, decoding: DecodingConfig | None = None
+        self,
+        checkpoint: Checkpoint,
+        encoder: AudioEncoder,
+        decoding: DecodingConfig | None = None,
+        text_weights: str | None = None,
     ) -> None:
         self.checkpoint, self.config, self.encoder = checkpoint, checkpoint.config, encoder
         self.speaker = Speaker(checkpoint, encoder.hardware, decoding)
+        self.text_weights = text_weights
 
     @overload
     def caption(self, audio: Audio, sample_rate: float | None = None) -> Caption: ...  # type: ignore[overload-overlap]
@@ -54,7 +51,7 @@ class Captioner:
     ) -> list[Caption]: ...
     def caption(self, audio: Any, sample_rate: float | None = None) -> Caption | list[Caption]:
         """Caption a path or an array, or each of a list of them. Arrays need `sample_rate`."""
-        single = not isinstance(audio, Iterable) or isinstance(audio, str | np.ndarray | Tensor)
+        single = _is_single(audio)
         results = list(self.caption_each([audio] if single else audio, sample_rate))
         captions = [result for result in results if isinstance(result, Caption)]
         if len(captions) < len(results):
@@ -65,20 +62,123 @@ class Captioner:
         self, audio: Iterable[Audio], sample_rate: float | None = None
     ) -> Iterator[Caption | SimtlError]:
         """Each clip's caption, or what is wrong with the clip, as soon as its batch is done."""
+        for heard in self._hear(audio, sample_rate):
+            said = iter(self.speaker.describe([h for h in heard if not isinstance(h, SimtlError)]))
+            for clip in heard:
+                yield clip if isinstance(clip, SimtlError) else Caption.best_of(next(said))
+
+    def timeline(
+        self, audio: Audio, sample_rate: float | None = None, **windowing: float
+    ) -> Iterator[Cue]:
+        """Timed captions for a recording of any length, as they come. Silence gets none.
+
+        `windowing` may set `window` and `pause`, in seconds, and `quiet_db`.
+        """
+        return next(self.timeline_each([audio], sample_rate, **windowing))
+
+    def timeline_each(
+        self, audio: Iterable[Audio], sample_rate: float | None = None, **windowing: float
+    ) -> Iterator[Iterator[Cue]]:
+        """Each recording's timeline, to be read before the next. Only a bad one's raises."""
+        sources, speaker = (self._source(item, sample_rate) for item in audio), self.speaker
+        for windows in analyse(
+            self.encoder, sources, Windowing(**windowing), speaker.describe, speaker.batch_size
+        ):
+            yield merge(Cue(start, end, Caption.best_of(said)) for start, end, said in windows)
+
+    def embed_audio(
+        self, audio: Audio | Iterable[Audio], sample_rate: float | None = None
+    ) -> Tensor:
+        """A whole clip's unit vector (width,), or (clips, width) for a list."""
+        single: Any = [audio] if _is_single(audio) else None
+        rows = [self.speaker.embed([])]
+        for heard in self._hear(single or audio, sample_rate):
+            frames = [_raise(clip) if isinstance(clip, SimtlError) else clip for clip in heard]
+            rows.append(self.speaker.embed([clip.values for clip in frames]))
+        return rows[1][0] if single else torch.cat(rows)
+
+    def embed_text(self, text: str | Iterable[str]) -> Tensor:
+        """The same for sentences. Its product with a clip's vector is their similarity."""
+        texts = [text] if isinstance(text, str) else list(text)
+        normal = [normalise(each) for each in texts]
+        if "" in normal:
+            raise SimtlError(f"{texts[normal.index('')]!r} has no words: describe the sound")
+        encoder, size, rows = self.text_encoder, self.speaker.batch_size, [self.speaker.embed([])]
+        for start in range(0, len(normal), size):
+            rows.append(self.speaker.embed(encoder.encode(normal[start : start + size]), text=True))
+        return rows[1][0] if isinstance(text, str) else torch.cat(rows)
+
+    def search(
+        self,
+        paths: PathLike | Iterable[PathLike],
+        query: str,
+        top: int = 10,
+        per_file: int = 1,
+        on_error: Callable[[SimtlError], None] = _raise,
+        **windowing: float,
+    ) -> list[Match]:
+        """The moments in these files and folders that are most like `query`, best first.
+
+        A bad file stops the search, unless there is an `on_error` to take its error.
+        """
+        if min(top, per_file) < 1:
+            raise SimtlError(f"cannot list {min(top, per_file)} matches: ask for 1 or more")
+        cutting, wanted = Windowing(**windowing), self.embed_text(query).numpy()
+        files = find_recordings(
+            [paths] if isinstance(paths, str | os.PathLike) else paths, on_error
+        )
+        moments = embed_moments(
+            self.speaker, self.encoder, self.fingerprint, files, cutting, on_error
+        )
+        return rank(moments, wanted, top, per_file)
+
+    @cached_property
+    def text_encoder(self) -> TextEncoder:
+        """Loaded on first use, as captions do not need it."""
+        record = self.config.text_encoder
+        if record is None:
+            raise SimtlError(
+                "this model has no text branch, so it cannot search or embed text: "
+                "train one with model.text_branch=true"
+            )
+        source = self.text_weights or record.name
+        try:
+            encoder = load_text_encoder(source, self.encoder.hardware)
+        except SimtlError as error:
+            raise SimtlError(
+                f"the model needs its text encoder (if it has moved, give --text-encoder): {error}"
+            ) from error
+        if encoder.fingerprint != record.fingerprint:
+            raise SimtlError(
+                f"the model was trained with another text encoder than the one at {source}: "
+                "give the right one with --text-encoder"
+            )
+        return encoder
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of the weights, the words and the arithmetic; not of the decoding settings."""
+        digest, hardware = hashlib.sha256(), self.encoder.hardware
+        words = self.checkpoint.vocabulary.tokenizer.to_str()
+        digest.update(f"{self.config.model} {self.encoder.fingerprint} {hardware} {words}".encode())
+        for tensor in self.checkpoint.model.state_dict().values():
+            digest.update(tensor.flatten().view(torch.uint8).numpy(force=True).data)
+        return digest.hexdigest()
+
+    def _hear(
+        self, audio: Iterable[Audio], sample_rate: float | None
+    ) -> Iterator[list[Frames | SimtlError]]:
         waiting = iter(audio)
         while batch := list(islice(waiting, self.speaker.batch_size)):
             sources = [self._source(item, sample_rate) for item in batch]
             encoded = encode_audio(
                 self.encoder, [s for s in sources if not isinstance(s, SimtlError)]
             )
-            heard = [s if isinstance(s, SimtlError) else next(encoded) for s in sources]
-            said = iter(self.speaker.describe([h for h in heard if not isinstance(h, SimtlError)]))
-            for clip in heard:
-                yield clip if isinstance(clip, SimtlError) else Caption(*next(said)[0])
+            yield [s if isinstance(s, SimtlError) else next(encoded) for s in sources]
 
-    def _source(self, audio: Audio, sample_rate: float | None) -> Path | Samples | SimtlError:
+    def _source(self, audio: Audio, sample_rate: float | None) -> Source:
         if isinstance(audio, str | os.PathLike):
-            return Path(audio).expanduser()
+            return expand(audio)
         if audio is None or isinstance(audio, Number):
             raise SimtlError(f"{audio!r} is not audio: give a path, or samples as an array")
         if sample_rate is None:
@@ -91,29 +191,5 @@ class Captioner:
             return error
 
 
-def load(
-    folder: str | os.PathLike[str],
-    *,
-    device: str = "auto",
-    precision: str = "auto",
-    beams: int | None = None,
-    encoder_weights: str | os.PathLike[str] | None = None,
-) -> Captioner:
-    """Open a trained model. `encoder_weights` says where its encoder's weights now lie."""
-    hardware = choose_hardware(device, precision)
-    checkpoint = load_checkpoint(Path(folder).expanduser())
-    [record], decoding = checkpoint.config.audio_encoders, checkpoint.config.decoding
-    weights = record.weights if encoder_weights is None else os.fspath(encoder_weights)
-    try:
-        encoder = load_audio_encoder(record.name, hardware, weights)
-    except SimtlError as error:
-        hint = " (if its weights have moved, give --encoder-weights)" if record.weights else ""
-        raise SimtlError(f"{folder} needs its encoder{hint}: {error}") from error
-    if encoder.fingerprint != record.fingerprint:
-        raise SimtlError(
-            f"{folder} was trained on other '{record.name}' weights than "
-            f"{weights or 'the published ones'}: give the right ones with --encoder-weights"
-        )
-    if beams is not None:
-        decoding = replace(decoding, beams=beams)
-    return Captioner(checkpoint, encoder, decoding)
+def _is_single(audio: object) -> bool:
+    return not isinstance(audio, Iterable) or isinstance(audio, str | np.ndarray | Tensor)

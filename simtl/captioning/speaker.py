@@ -1,8 +1,10 @@
-"""From a frozen encoder's frames to sentences."""
+"""From a frozen encoder's frames to sentences, and to embeddings."""
 
 from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
+from torch import Tensor
 
 from simtl.checkpoint import Checkpoint, DecodingConfig
 from simtl.decoding import beam_search
@@ -20,8 +22,9 @@ class Speaker:
     def __init__(
         self, checkpoint: Checkpoint, hardware: Hardware, decoding: DecodingConfig | None = None
     ) -> None:
-        self.model, self.vocabulary = checkpoint.model.to(hardware.device), checkpoint.vocabulary
         self.decoding = decoding or checkpoint.config.decoding
+        checkpoint.model.to(hardware.device)
+        self.model, self.vocabulary = checkpoint.for_decoding(self.decoding)
         self.device, self.run = hardware.device, Inference(hardware.dtype)
         self.batch_size = ROWS_AT_ONCE[hardware.device.type] // self.decoding.beams
 
@@ -29,9 +32,22 @@ class Speaker:
         """For up to `batch_size` clips, each one's captions and their scores, best first."""
         if not clips:
             return []
-        steps = self.model.config.steps
-        audio = torch.stack([resample_steps(clip.values, steps) for clip in clips]).to(self.device)
+        audio = self._stack([clip.values for clip in clips])
         found = beam_search(self.model, audio, self.vocabulary, self.decoding, self.run)
         if not all(found):
             raise SimtlError("the model gives no caption any probability: its weights are damaged")
         return [[(self.vocabulary.decode(h.tokens), h.score) for h in clip] for clip in found]
+
+    @torch.no_grad()
+    def embed(self, features: Sequence[Tensor], text: bool = False) -> Tensor:
+        """Clips' frames or captions' token states -> (rows, width) of unit length, on the CPU."""
+        projection = self.model.text_projection if text else self.model.audio_projection
+        assert projection is not None
+        if not features:
+            return torch.empty(0, self.model.config.bart.width)
+        states = self.model.final_states(self._stack(features), projection, self.run)
+        return F.normalize(states.float()).cpu()
+
+    def _stack(self, features: Sequence[Tensor]) -> Tensor:
+        steps = self.model.config.steps
+        return torch.stack([resample_steps(rows, steps) for rows in features]).to(self.device)

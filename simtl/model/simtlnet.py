@@ -58,8 +58,14 @@ class SimTLNet(nn.Module):
         if text is not None:
             assert self.text_projection is not None
             x = torch.cat([x, self.text_projection(text, run)])
-        if self.translator is None:
-            heard, states = x[: len(audio)], x.mean(1)
-        else:
-            heard, states = self.translator(x, len(audio), run)
+        heard, states = self._translate(x, len(audio), run)
         return self.bart.encode(heard, run), states
+
+    def final_states(self, features: Tensor, projection: Projection, run: Runner) -> Tensor:
+        """One branch's features (rows, steps, any width) -> (rows, width), without BART."""
+        return self._translate(projection(features, run), 1, run)[1]  # the output is not used
+
+    def _translate(self, x: Tensor, outputs: int, run: Runner) -> tuple[Tensor, Tensor]:
+        if self.translator is None:
+            return x[:outputs], x.mean(1)
+        return self.translator.forward(x, outputs, run)

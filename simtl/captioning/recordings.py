@@ -1,0 +1,32 @@
+"""The files that a user means, and what to call them."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from simtl.audio import find_audio
+from simtl.errors import SimtlError
+
+
+def find_recordings(
+    paths: Iterable[str | os.PathLike[str]], on_error: Callable[[SimtlError], None]
+) -> list[Path]:
+    """The files named and the audio at any depth in the folders named, once each."""
+    found: dict[Path, None] = {}
+    for path in map(expand, paths):
+        inside = find_audio(path) if path.is_dir() else [path]
+        found |= dict.fromkeys(inside)
+        if not inside:
+            on_error(SimtlError(f"{path} holds no audio files: check the folder"))
+    return list(found)
+
+
+def expand(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111, as Path's raises on a file named ~x.wav
+
+
+def short_names(paths: Sequence[Path]) -> list[str]:
+    """Each file's own name, as DCASE wants it, unless two files share it."""
+    uses = Counter(path.name for path in paths)
+    return [path.name if uses[path.name] == 1 else os.fspath(path) for path in paths]
