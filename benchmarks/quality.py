@@ -50,6 +50,13 @@ def nearest_clip_scores(encoder, train, test):
     return simtl.evaluate(captions, [clip.captions for clip in test], NGRAM_METRICS).corpus
 
 
+def agreement(captioner, variant, clips):
+    """The variant's scores, and how many of its captions are the usual ones."""
+    usual, other = (score_clips(c, clips, NGRAM_METRICS) for c in (captioner, variant))
+    same = len(set(usual.predictions) & set(other.predictions))
+    return other.scores.corpus, f"{same} of {len(clips)} captions the same"
+
+
 def show(name, scores, remark=""):
     print(f"{name:28}{''.join(f'{scores[metric]:9.3f}' for metric in SHOWN)}  {remark}", flush=True)
 
@@ -60,6 +67,7 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--manifest", type=Path, default=MINI)
     parser.add_argument("--out", type=Path, default=Path("checkpoints/quality"))
+    parser.add_argument("--bf16", action="store_true", help="also caption in bf16")
     options = parser.parse_args()
     clips = read_manifest(options.manifest)
     train, test = ([clip for clip in clips if clip.split == split] for split in ("train", "test"))
@@ -70,7 +78,8 @@ if __name__ == "__main__":
         overrides = [*RECIPES[options.recipe].split(), "encoder=yamnet", "score_test=false"]
         overrides += [f"data.manifest={options.manifest}", f"seed={seed}"]
         [settings] = read_settings([*overrides, f"out={options.out}/{options.recipe}-{seed}"])
-        captioner = simtl.load(training.train(settings).model)
+        model = training.train(settings).model
+        captioner = simtl.load(model, precision="fp32")
         report = score_clips(captioner, test, NGRAM_METRICS)
         own.append(report.scores.corpus)
         shuffled.append(score_clips(captioner, with_other_audio(test), NGRAM_METRICS).scores.corpus)
@@ -80,6 +89,13 @@ if __name__ == "__main__":
             "{:.2f} to {:.2f}".format(*report.scores.intervals()["cider_d"]),
         )
         show(f"seed {seed}, shuffled audio", shuffled[-1])
+        if options.recipe == "paper":
+            every_token = replace(captioner.config.decoding, trained_tokens_only=False)
+            unabridged = simtl.Captioner(captioner.checkpoint, captioner.encoder, every_token)
+            show(f"seed {seed}, all BART's tokens", *agreement(captioner, unabridged, test))
+        if options.bf16:
+            half = simtl.load(model, precision="bf16")
+            show(f"seed {seed}, bf16", *agreement(captioner, half, test))
     for name, runs in (("mean", own), ("mean, shuffled audio", shuffled)):
         show(name, {metric: statistics.mean(run[metric] for run in runs) for metric in SHOWN})
     show("nearest training clip", nearest_clip_scores(captioner.encoder, train, test))

@@ -16,21 +16,24 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
 PLAIN = Path(__file__).resolve().parents[2] / "shared" / "baseline" / "plain.py"
 BATCH, TOKENS, VIEWS, EPOCHS, RATE = 32, 16, 4, 20, 32_000
 WORDS = ["a", "dog", "man", "rain", "wind", "car", "door", "loud", "falls", "then"]  # a token each
+TRAINED_TOKENS = 4_600  # of BART's 50,265, AudioCaps' training captions use 4,589, Clotho's 4,264
 # The matrix products that the method needs, in GFLOP: a step; a clip's TRANSLATOR, BART and
-# 16 tokens of 4 beams; a clip's HTS-AT; a caption's T5.
-STEP, DECODING, HEARING, READING = 1180, 17.2, 11.8, 3.7
+# 16 tokens of 4 beams; its scores for the untrained tokens; a clip's HTS-AT; a caption's T5.
+STEP, DECODING, OTHER_TOKENS, HEARING, READING = 1180, 12.8, 4.3, 11.8, 3.7
 FLOORS = {
     "train": STEP + BATCH * (VIEWS * HEARING + READING) / EPOCHS,
     "train_cached": STEP,
     "caption_32": HEARING + DECODING,
     "caption_1": HEARING + DECODING,
     "decode_cached": DECODING,
+    "decode_all_tokens": DECODING + OTHER_TOKENS,
 }
 
 
@@ -99,13 +102,20 @@ def train(folder, hardware, repeats):
 def caption(folder, hardware, repeats):
     import simtl
 
-    options = {"device": str(hardware.device), "precision": hardware.precision}
-    captioner, waves = simtl.load(folder / "run" / "model", **options), noise(BATCH)
+    # As if the model had been trained on a whole dataset, not on ten words.
+    path, waves = folder / "run" / "model" / "config.json", noise(BATCH)
+    config = json.loads(path.read_text())
+    config["vocabulary"]["trained"] = list(range(TRAINED_TOKENS))
+    path.write_text(json.dumps(config))
+    captioner = simtl.load(path.parent, device=str(hardware.device), precision=hardware.precision)
+    every_token = replace(captioner.config.decoding, trained_tokens_only=False)
+    unabridged = simtl.Captioner(captioner.checkpoint, captioner.encoder, every_token)
     frames = [captioner.encoder.hear(wave) for wave in waves]
     return {
         "caption_32": seconds(lambda: captioner.caption(waves, RATE), repeats) / BATCH,
         "caption_1": seconds(lambda: captioner.caption(waves[0], RATE), 2 * repeats),
         "decode_cached": seconds(lambda: captioner.speaker.describe(frames), repeats) / BATCH,
+        "decode_all_tokens": seconds(lambda: unabridged.speaker.describe(frames), repeats) / BATCH,
     }
 
 
@@ -143,6 +153,7 @@ def compare(options):
         "caption_32": many["clip_s"],
         "caption_1": plain("caption", 1, 2 * options.repeats)[0]["clip_s"],
         "decode_cached": many["clip_with_cached_features_s"],
+        "decode_all_tokens": many["clip_with_cached_features_s"],
     }
     return {
         "ratios": {work: theirs[work] / ours[work] for work in FLOORS},
@@ -158,12 +169,12 @@ def compare(options):
 
 
 def show(result):
-    print(f"{'seconds':15}{'plain':>9}{'simtl':>9}{'floor':>9}{'ratio':>8}")
+    print(f"{'seconds':19}{'plain':>9}{'simtl':>9}{'floor':>9}{'ratio':>8}")
     for work, ratio in result["ratios"].items():
         times = (result[side][work] for side in ("plain_s", "simtl_s", "floor_s"))
-        print(f"{work:15}{''.join(f'{t:9.3f}' for t in times)}{ratio:7.1f}x")
+        print(f"{work:19}{''.join(f'{t:9.3f}' for t in times)}{ratio:7.1f}x")
     for work, peak in result["peak_gb"].items():
-        print(f"{work + ', GB':15}{peak['plain']:9.1f}{peak['simtl']:9.1f}")
+        print(f"{work + ', GB':19}{peak['plain']:9.1f}{peak['simtl']:9.1f}")
     print(f"The floor is the work's matrix products at this run's {result['gflops']:.0f} GFLOP/s.")
 
 

@@ -17,6 +17,7 @@ class DecodingConfig:
     max_tokens: int = 50
     no_repeat_ngram: int = 3  # 0 allows repeats
     length_penalty: float = 1.0
+    trained_tokens_only: bool = True  # choose among the tokens of the training captions
 
     def __post_init__(self) -> None:
         if not 1 <= self.beams <= MOST_BEAMS:
@@ -41,7 +42,7 @@ class Config:
     model: ModelConfig
     audio_encoders: list[EncoderRecord]
     text_encoder: EncoderRecord | None
-    vocabulary: dict[str, Any]  # size, and the pretrained BART that it came from, if any
+    vocabulary: dict[str, Any]  # size; bart: the pretrained one, if any; trained: token ids
     decoding: DecodingConfig
     seed: int
     training_data: list[dict[str, Any]]  # each source, its clip counts and its fingerprint

@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 
 from simtl.checkpoint.card import model_card
-from simtl.checkpoint.config import FORMAT_VERSION, Config
+from simtl.checkpoint.config import FORMAT_VERSION, Config, DecodingConfig
 from simtl.checkpoint.vocabulary import Vocabulary
 from simtl.errors import SimtlError
 from simtl.model import SimTLNet
@@ -25,6 +25,15 @@ class Checkpoint:
     model: SimTLNet
     vocabulary: Vocabulary
     seen_audio: dict[str, str]  # a file's digest -> "train" or "val"
+
+    def for_decoding(self, decoding: DecodingConfig) -> tuple[SimTLNet, Vocabulary]:
+        """Captions use a tenth of BART's tokens, and scoring the rest is a third of the work."""
+        trained = self.config.vocabulary["trained"]
+        if not decoding.trained_tokens_only or trained is None:
+            return self.model, self.vocabulary
+        weights = self.model.state_dict()
+        weights["bart.shared.weight"] = weights["bart.shared.weight"][trained]
+        return _assemble(self.config, weights), Vocabulary(self.vocabulary.tokenizer, trained)
 
 
 def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
@@ -58,17 +67,23 @@ def read_config(folder: Path) -> Config:
 
 def load_checkpoint(folder: Path) -> Checkpoint:
     config = read_config(folder)
-    audio_width = sum(record.width for record in config.audio_encoders)
-    text_width = config.text_encoder.width if config.text_encoder else None
     try:
         vocabulary = Vocabulary(Tokenizer.from_file(str(folder / TOKENIZER)))
-        with torch.device("meta"):
-            model = SimTLNet(config.model, audio_width, text_width, config.vocabulary["size"])
-        model.load_state_dict(load_file(folder / WEIGHTS), assign=True)
+        model = _assemble(config, load_file(folder / WEIGHTS))
         seen_audio = json.loads((folder / SEEN_AUDIO).read_bytes())
     except Exception as error:  # tokenizers raises plain Exception
         cause = " ".join(str(error).split())[:200]
         raise SimtlError(f"{folder} is incomplete or damaged ({cause}): copy it again") from error
-    if vocabulary.size != config.vocabulary["size"]:
+    if not vocabulary.size == config.vocabulary["size"] == len(model.bart.shared.weight):
         raise SimtlError(f"{folder / TOKENIZER} belongs to another model: copy the folder again")
     return Checkpoint(config, model, vocabulary, seen_audio)
+
+
+def _assemble(config: Config, weights: dict[str, torch.Tensor]) -> SimTLNet:
+    """A model around these very tensors, with nothing initialised or copied."""
+    audio_width = sum(record.width for record in config.audio_encoders)
+    text_width = config.text_encoder.width if config.text_encoder else None
+    with torch.device("meta"):
+        model = SimTLNet(config.model, audio_width, text_width, len(weights["bart.shared.weight"]))
+    model.load_state_dict(weights, assign=True)
+    return model

@@ -23,13 +23,16 @@ def normalise(caption: str) -> str:
 
 
 class Vocabulary:
-    def __init__(self, tokenizer: Tokenizer) -> None:
+    def __init__(self, tokenizer: Tokenizer, kept: Sequence[int] | None = None) -> None:
+        """With `kept`, only those of the tokenizer's ids exist, and they are numbered from 0."""
         tokenizer.no_padding()
         tokenizer.no_truncation()
         self.tokenizer = tokenizer
-        self.size: int = tokenizer.get_vocab_size()
+        self.kept = kept or range(tokenizer.get_vocab_size())
+        self.size = len(self.kept)
         self.whole_words = isinstance(tokenizer.model, models.WordLevel)
-        ids = {t: i for t in (*SPECIAL, "<mask>") if (i := tokenizer.token_to_id(t)) is not None}
+        marks = {token: tokenizer.token_to_id(token) for token in (*SPECIAL, "<mask>")}
+        ids = {t: self.kept.index(i) for t, i in marks.items() if i is not None and i in self.kept}
         self.end: int = ids[END]
         self.prompt: list[int] = [ids[END], ids[START]]  # how BART was pretrained to begin
         self.never_said: list[int] = [i for i in ids.values() if i != self.end]
@@ -52,7 +55,10 @@ class Vocabulary:
     def encode(self, caption: str) -> list[int]:
         """A normalised caption's tokens and the end mark."""
         # With a space before it, the first word gets the same token as anywhere else.
-        return [*self.tokenizer.encode(f" {caption}", add_special_tokens=False).ids, self.end]
+        ids = self.tokenizer.encode(f" {caption}", add_special_tokens=False).ids
+        return [*map(self.kept.index, ids), self.end]
 
     def decode(self, tokens: Sequence[int]) -> str:
-        return " ".join(self.tokenizer.decode([t for t in tokens if t != self.end]).split())
+        return " ".join(
+            self.tokenizer.decode([self.kept[t] for t in tokens if t != self.end]).split()
+        )

@@ -124,7 +124,7 @@ class Loop(LightningModule):
         self.trainer.should_stop = self.done
         if self.global_rank > 0:
             return
-        if improved:
+        if scores["cider_d"] == progress.best_score:  # of equals, the one that has learned longer
             self._save_model(scores)
         state = {"weights": self.learner.state_dict(), "optimiser": self.optimiser.state_dict()}
         self.folder.save_state(state | {"progress": asdict(progress)})

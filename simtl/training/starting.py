@@ -41,12 +41,16 @@ def starting_point(
     else:
         vocabulary = Vocabulary.of_words(captions)
 
+    trained = None  # a vocabulary of the captions' own words has no others
+    if bart:
+        inherited = parent.config.vocabulary["trained"] if parent else vocabulary.prompt
+        trained = sorted({*inherited, *(t for c in set(captions) for t in vocabulary.encode(c))})
     weights = settings.encoder_weights
     config = Config(
         shape,
         [EncoderRecord(audio.name, weights and _findable(weights), audio.width, audio.fingerprint)],
         EncoderRecord(_findable(text.name), None, text.width, text.fingerprint) if text else None,
-        {"size": vocabulary.size, "bart": bart},
+        {"size": vocabulary.size, "bart": bart, "trained": trained},
         settings.decoding,
         settings.seed,
         corpus.sources,
