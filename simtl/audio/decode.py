@@ -1,53 +1,53 @@
 """Reading the first audio track of any file that FFmpeg decodes."""
 
+import math
 import os
 import stat
 from collections.abc import Iterator
-from itertools import chain, groupby
+from itertools import groupby
 from pathlib import Path
-from typing import Any, BinaryIO
 
 import av
 import numpy as np
 from av.container import InputContainer
-from numpy.typing import NDArray
 
 from simtl.audio.samples import (
-    SHORTEST_SECONDS,
+    LONGEST_SECONDS,
     Samples,
-    check_length,
+    check_not_longer,
+    check_not_shorter,
     check_rate,
     resample,
     to_mono,
 )
+from simtl.audio.track import Track, frame_format, join_frames
 from simtl.audio.truncation import ends_early, promised_seconds
 from simtl.errors import SimtlError
 
-CHUNK = 1 << 16  # samples
+LISTS_OF_FILES = {"concat", "dash", "hls", "image2", "imf", "rtp", "rtsp", "sdp", "vobsub"}
+FORMATS = ",".join(av.formats_available - LISTS_OF_FILES)
 SLACK_SECONDS = 0.15  # codecs' delay and padding, which headers may or may not count
 
 
 def read_audio(path: str | Path, sample_rate: int) -> Samples:
     """The whole recording as mono float32 at `sample_rate`."""
-    return np.concatenate(list(stream_audio(path, sample_rate, limited=True)))
+    return np.concatenate(list(stream_audio(path, sample_rate, LONGEST_SECONDS)))
 
 
-def stream_audio(path: str | Path, sample_rate: int, limited: bool = False) -> Iterator[Samples]:
-    """The same samples in chunks, at any length unless `limited`.
+def stream_audio(
+    path: str | Path, sample_rate: int, longest: float | None = None, timed: bool = False
+) -> Iterator[Samples]:
+    """The same samples in chunks, of up to `longest` seconds or of any length.
 
+    With `timed`, silence fills a late start and any dropouts, so that times are a player's.
     Damage is reported when it is reached, so the error may follow some good chunks.
     """
     path = Path(os.path.expanduser(path))  # noqa: PTH111, as Path's raises on a file named ~x.wav
     try:
-        # FFmpeg is handed an open file and no protocols: neither a name that looks like a URL
-        # nor a playlist can make it open anything else.
-        with (
-            _open(path) as file,
-            av.open(
-                file, "r", options={"protocol_whitelist": "none"}, metadata_errors="ignore"
-            ) as container,
-        ):
-            yield from _decode(container, path, sample_rate, limited)
+        with _open(path) as container:
+            if not container.streams.audio or not container.streams.audio[0].codec_context:
+                raise SimtlError(f"{path} has no audio track to decode: give a file with sound")
+            yield from _decode(Track(container, timed), path, sample_rate, longest or math.inf)
     except av.FFmpegError as error:
         raise SimtlError(
             f"{path} is not audio, or is damaged or cut short ({error.strerror}): "
@@ -60,7 +60,7 @@ def stream_audio(path: str | Path, sample_rate: int, limited: bool = False) -> I
         raise SimtlError(f"{path} cannot be read ({cause}): check the file") from error
 
 
-def _open(path: Path) -> BinaryIO:
+def _open(path: Path) -> InputContainer:
     status = path.stat()
     if not stat.S_ISREG(status.st_mode):
         raise SimtlError(f"{path} is a folder, pipe or device: give an audio file")
@@ -68,53 +68,29 @@ def _open(path: Path) -> BinaryIO:
         raise SimtlError(f"{path} is empty: copy or download it again")
     if ends_early(path):
         raise SimtlError(f"{path} is cut short (truncated): copy or download it again")
-    return path.open("rb")
+    # Neither a name that looks like a URL nor a playlist may make FFmpeg open anything else.
+    allowed = {"protocol_whitelist": "file", "format_whitelist": FORMATS}
+    return av.open(f"file:{path}", "r", container_options=allowed, metadata_errors="ignore")
 
 
-def _decode(
-    container: InputContainer, path: Path, sample_rate: int, limited: bool
-) -> Iterator[Samples]:
-    if not container.streams.audio:
-        raise SimtlError(f"{path} has no audio track: give a file with sound")
-    promised = promised_seconds(container)
-    if limited:
-        check_length(max(promised, SHORTEST_SECONDS), path)
-    seconds = 0.0
-    for (rate, *_), frames in groupby(_frames(container), _format):  # joined files change format
-        check_rate(rate, path)
-        for chunk in resample((to_mono(c, path) for c in _chunks(frames)), rate, sample_rate):
-            seconds += len(chunk) / sample_rate
-            if limited:
-                check_length(max(seconds, SHORTEST_SECONDS), path)
-            yield chunk
-    if seconds < promised - SLACK_SECONDS:
+def _decode(track: Track, path: Path, sample_rate: int, longest: float) -> Iterator[Samples]:
+    promised, seconds = promised_seconds(track.container, path), 0.0
+    check_not_longer(promised, longest, path)
+    for chunk in _samples(track, path, sample_rate):
+        seconds += len(chunk) / sample_rate
+        check_not_longer(seconds, longest, path)
+        yield chunk
+    if max(seconds, track.reached) < promised - SLACK_SECONDS:
         raise SimtlError(
             f"{path} is cut short (truncated), with {seconds:.1f} s of {promised:.1f} s: "
             "copy or download it again"
         )
-    check_length(min(seconds, SHORTEST_SECONDS), path)
+    check_not_shorter(seconds, path)
 
 
-def _frames(container: InputContainer) -> Iterator[av.AudioFrame]:
-    for packet in container.demux(container.streams.audio[0]):
-        try:
-            yield from packet.decode()
-        except av.InvalidDataError:
-            if container.format.name != "mp3":  # there, tags between the frames are commonplace
-                raise
-
-
-def _format(frame: av.AudioFrame) -> tuple[int, int, str]:
-    return frame.sample_rate, frame.layout.nb_channels, frame.format.name
-
-
-def _chunks(frames: Iterator[av.AudioFrame]) -> Iterator[NDArray[Any]]:
-    """A codec's many small frames as few arrays of (channels, samples)."""
-    # The resampler only interleaves and converts to float: the rate and channels stay.
-    interleaver, queue = av.AudioResampler("flt"), av.AudioFifo()
-    for frame in chain(frames, [None]):
-        for interleaved in interleaver.resample(frame):
-            interleaved.pts = None  # the queue would refuse a gap in the timestamps
-            queue.write(interleaved)
-        if (frame is None or queue.samples >= CHUNK) and (joined := queue.read()):
-            yield joined.to_ndarray().reshape(joined.samples, -1).T
+def _samples(track: Track, path: Path, sample_rate: int) -> Iterator[Samples]:
+    for (rate, *_), frames in groupby(track, frame_format):  # joined files can change their format
+        check_rate(rate, path)
+        yield from resample(
+            (to_mono(chunk, path) for chunk in join_frames(frames)), rate, sample_rate
+        )

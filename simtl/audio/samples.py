@@ -35,7 +35,8 @@ def prepare_samples(
     if samples.shape[0] > samples.shape[1] > 0:
         samples = samples.T
     check_rate(rate, name)
-    check_length(samples.shape[1] / rate, name)
+    check_not_shorter(samples.shape[1] / rate, name)
+    check_not_longer(samples.shape[1] / rate, LONGEST_SECONDS, name)
     return np.concatenate(list(resample([to_mono(samples, name)], rate, target_rate)))
 
 
@@ -44,13 +45,17 @@ def check_rate(rate: object, name: object) -> None:
         raise SimtlError(f"{name} has the sample rate {rate!r}: give it in hertz, such as 44100")
 
 
-def check_length(seconds: float, name: object) -> None:
+def check_not_shorter(seconds: float, name: object) -> None:
     if seconds < SHORTEST_SECONDS - 1e-3:  # a length in whole samples may round down
         raise SimtlError(
             f"{name} holds {seconds:.3f} s of audio: give {SHORTEST_SECONDS} s or more"
         )
-    if seconds > LONGEST_SECONDS:
-        raise SimtlError(f"{name} is longer than {LONGEST_SECONDS // 3600} hours: cut it in parts")
+
+
+def check_not_longer(seconds: float, longest: float, name: object) -> None:
+    if seconds > longest:
+        limit = f"{longest / 3600:g} hours" if longest > 3600 else f"{longest / 60:g} min"
+        raise SimtlError(f"{name} is longer than {limit}: cut it in parts")
 
 
 def to_mono(channels: NDArray[Any], name: object) -> Samples:

@@ -12,7 +12,7 @@ PLACEHOLDERS = (range(0x7FFF_0000, 0x8001_0000), range(0xFFFF_0000, 0x1_0000_000
 LONGEST_OGG_PAGE = 27 + 255 + 255 * 255
 
 
-def promised_seconds(container: InputContainer) -> float:
+def promised_seconds(container: InputContainer, path: Path) -> float:
     """The length that the header states, or 0 where FFmpeg's figure is only an estimate."""
     stream, kind = container.streams.audio[0], container.format.name.split(",")[0]
     seconds = float((stream.duration or 0) * (stream.time_base or 0))
@@ -21,8 +21,9 @@ def promised_seconds(container: InputContainer) -> float:
     if kind == "mp3":
         # With no header, the length is the file's size over its first frames' bit rate, which
         # can be far too long. Only a header can promise more bytes than there are.
-        return seconds if seconds * (stream.bit_rate or 0) / 8 > container.size + 1 else 0
-    return seconds if kind in ("aiff", "caf", "flac", "mov", "wav", "wv") else 0
+        promised_bytes = seconds * (stream.bit_rate or 0) / 8
+        return seconds if promised_bytes > path.stat().st_size - _id3_size(path) + 1 else 0
+    return seconds if kind in ("aiff", "flac", "mov", "wav", "wv") else 0
 
 
 def ends_early(path: Path) -> bool:
@@ -35,6 +36,14 @@ def ends_early(path: Path) -> bool:
             file.seek(max(0, size - LONGEST_OGG_PAGE))
             return _ends_inside_ogg_page(file.read())
     return False
+
+
+def _id3_size(path: Path) -> int:
+    """The tag before an MP3's frames, whose cover picture can outweigh them."""
+    with path.open("rb") as file:
+        head = file.read(10)
+    digits = head[6:] if head.startswith(b"ID3") else b""
+    return sum(digit << 7 * place for place, digit in enumerate(reversed(digits)))
 
 
 def _end_of_wav_samples(file: BinaryIO) -> int:

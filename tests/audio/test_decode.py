@@ -29,7 +29,7 @@ def tone(seconds=2.0, rate=48_000):
     return (0.5 * np.sin(2 * np.pi * 440 * np.arange(round(seconds * rate)) / rate)).astype("f4")
 
 
-def save(path, channels, codec, rate=48_000, muxer=None, encoder=None, video=False):
+def save(path, channels, codec, rate=48_000, muxer=None, encoder=None, video=False, start=0):
     channels = np.atleast_2d(channels)
     layout = {1: "mono", 2: "stereo", 6: "5.1", 8: "7.1", 16: "hexadecagonal"}[len(channels)]
     with av.open(str(path), "w", container_options=muxer) as container:
@@ -42,7 +42,7 @@ def save(path, channels, codec, rate=48_000, muxer=None, encoder=None, video=Fal
             container.mux(picture.encode(None))
         if stream:
             frame = av.AudioFrame.from_ndarray(channels.T.reshape(1, -1).copy(), "flt", layout)
-            frame.sample_rate, frame.pts = rate, 0
+            frame.sample_rate, frame.pts = rate, round(start * rate)
             container.mux([*stream.encode(frame), *stream.encode(None)])
     return path
 
@@ -102,6 +102,45 @@ def test_mp3_files_joined_end_to_end_are_both_heard(tmp_path):
     assert len(read_audio(tmp_path / "both.mp3", 16_000)) / 16_000 == pytest.approx(4, abs=0.2)
 
 
+def test_a_cover_picture_does_not_hide_that_an_mp3_was_cut(tmp_path):
+    path = save(tmp_path / "a.mp3", tone(), "libmp3lame", muxer={"id3v2_version": "0"})
+    path.write_bytes(whole := b"ID3\3\0\0\0\x08\0\0" + bytes(8 << 14) + path.read_bytes())
+    assert_is_the_tone(read_audio(path, 16_000))
+    path.write_bytes(whole[:-5000])
+    with pytest.raises(SimtlError, match="cut short"):
+        read_audio(path, 16_000)
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.m4a", "aac"), ("a.webm", "libopus")])
+def test_a_recording_with_a_dropout_is_read_and_can_keep_its_clock(tmp_path, name, codec):
+    with (
+        av.open(save(tmp_path / name, tone(), codec)) as whole,
+        av.open(path := tmp_path / f"gap-{name}", "w") as gapped,
+    ):
+        stream = gapped.add_stream_from_template(whole.streams.audio[0])
+        for index, packet in enumerate(whole.demux()):
+            if packet.size and not 20 <= index < 60:
+                packet.stream = stream
+                gapped.mux(packet)
+    assert 1 < len(read_audio(path, 16_000)) / 16_000 < 1.3
+    played = np.concatenate(list(stream_audio(path, 16_000, timed=True)))
+    assert len(played) / 16_000 == pytest.approx(2, abs=0.05)
+    assert not played[9_000:18_000].any()
+
+
+def test_sound_that_starts_after_the_picture_keeps_the_players_clock(tmp_path):
+    path = save(tmp_path / "a.mkv", tone(), "flac", video=True, start=1.5)
+    played = np.concatenate(list(stream_audio(path, 16_000, timed=True)))
+    assert np.flatnonzero(played)[0] == 24_000
+    assert_is_the_tone(read_audio(path, 16_000))
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.flac", "flac"), ("a.opus", "libopus")])
+def test_a_callers_own_limit_is_kept_with_or_without_a_header(tmp_path, name, codec):
+    with pytest.raises(SimtlError, match="longer than"):
+        next(stream_audio(save(tmp_path / name, tone(), codec), 16_000, longest=0.6))
+
+
 def test_a_video_gives_its_sound_track_or_says_it_has_none(tmp_path):
     assert_is_the_tone(read_audio(save(tmp_path / "a.mp4", tone(), "aac", video=True), 16_000))
     with pytest.raises(SimtlError, match="no audio track"):
@@ -110,7 +149,13 @@ def test_a_video_gives_its_sound_track_or_says_it_has_none(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "codec", "count"),
-    [("a.wav", "pcm_s16le", 2), ("a.flac", "flac", 6), ("a.wav", "pcm_f32le", 16)],
+    [
+        ("a.wav", "pcm_s16le", 2),
+        ("a.flac", "flac", 6),
+        ("a.m4a", "aac", 8),
+        ("a.opus", "libopus", 2),
+        ("a.wav", "pcm_f32le", 16),
+    ],
 )
 def test_sound_in_the_last_channel_only_is_heard(tmp_path, name, codec, count):
     channels = np.zeros((count, 96_000), "f4")
@@ -187,7 +232,16 @@ def test_the_shortest_clip_is_read_at_any_rate(tmp_path, rate):
 
 
 @pytest.mark.parametrize(
-    "name", [" dog, [1].x &amp;.wav", "pipe:0.wav", "concat:a|b.wav", "%03d.wav", "~x.wav", "é.WAV"]
+    "name",
+    [
+        " dog, [1].x &amp;.wav",
+        "pipe:0.wav",
+        "concat:a|b.wav",
+        "%03d.wav",
+        "~x.wav",
+        "a?b#c.wav",
+        "é.WAV",
+    ],
 )
 def test_a_file_name_is_only_a_name(tmp_path, monkeypatch, name):
     write_audio(tmp_path / name, tone(), 48_000)
@@ -231,6 +285,10 @@ def test_real_recordings_are_read_at_their_published_lengths(shared):
         paths = find_audio(shared / "data" / folder)[:10]
         lengths = [len(read_audio(path, 16_000)) / 16_000 for path in paths]
         assert shortest <= min(lengths) <= max(lengths) <= longest
+
+
+def test_the_opus_recording_that_trips_ffmpegs_own_decoder_is_clean(shared):
+    assert np.abs(read_audio(shared / "data/esc50/1-30043-A-26.opus", 48_000)).max() < 1
 
 
 def test_reading_audio_does_not_import_torch():
