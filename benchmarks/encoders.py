@@ -16,7 +16,7 @@ from pathlib import Path
 
 import torch
 
-sys.path[0] = str(Path(__file__).resolve().parents[1] / "parity")
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "parity"))
 
 import encoders_upstream as upstream
 
@@ -54,7 +54,7 @@ def compare(name: str, hardware: Hardware, clips: int, repeats: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(upstream.AUDIO))
-    parser.add_argument("--clips", type=int, default=4)
+    parser.add_argument("--clips", type=int, default=2)
     parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--precision", default="auto")
     args = parser.parse_args()

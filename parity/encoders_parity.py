@@ -1,5 +1,10 @@
-"""Frame features from the waveform on, through the users' path, against upstream's."""
+"""Frame features from the waveform on, through the users' path, against upstream's.
 
+encoders_parity.py [NAME...]
+encoders_parity.py --record     rewrite the excerpts of upstream's output that tests/ holds
+"""
+
+import json
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -12,7 +17,7 @@ from torch import Tensor
 
 from simtl.encoders import encode_audio, load_audio_encoder, load_text_encoder, resample_steps
 from simtl.hardware import choose_hardware
-from tests.encoders.standins import noise, write_instructor
+from tests.encoders.standins import RECORDED, excerpt, noise, write_instructor
 
 TOLERANCE = 1e-4  # the largest difference, over the largest value
 HARDWARE = choose_hardware("cpu", "fp32")
@@ -49,6 +54,18 @@ def text_errors(folder: Path) -> Iterator[float]:
 
 
 @torch.no_grad()
+def record() -> None:
+    wave, lines = torch.from_numpy(noise(3, 32_000)), []
+    for name in ("cnn14", "convnext", "htsat"):
+        padded = F.pad(wave, (0, 320_000 - len(wave))) if name == "htsat" else wave
+        with tempfile.TemporaryDirectory() as folder:
+            frames = upstream.AUDIO[name](Path(folder)).frames(padded[None])[0]
+        values = [float(f"{value:.6g}") for value in excerpt(frames).flatten()]
+        lines.append(f'"{name}": {json.dumps(values)}')
+    RECORDED.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+@torch.no_grad()
 def main() -> bool:
     passed = True
     for name in sys.argv[1:] or [*upstream.AUDIO, "instructor"]:
@@ -63,4 +80,7 @@ def main() -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(0 if main() else 1)
+    if sys.argv[1:] == ["--record"]:
+        record()
+    elif not main():
+        sys.exit(1)

@@ -1,6 +1,7 @@
 """Each encoder as its authors wrote it, with seeded weights saved in the published layout."""
 
 import sys
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
@@ -14,7 +15,11 @@ from torch import Tensor, nn
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from tests.encoders.standins import randomise
+from tests.encoders.standins import convnext_tensors, randomise
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+warnings.filterwarnings("ignore", "torch.meshgrid")
 
 
 @dataclass
@@ -88,8 +93,12 @@ def convnext(folder: Path) -> Upstream:
     model = import_alone("conette.nn.encoders.convnext").convnext_tiny(
         after_stem_dim=[252, 56], use_speed_perturb=False, return_frame_outputs=True
     )
+    scales = {
+        k.replace("gamma", "scale_layer"): t for k, t in convnext_tensors().items() if "gamma" in k
+    }
+    randomise(model).load_state_dict(scales, strict=False)  # seeded by their published names
     return Upstream(
-        saved({"model": randomise(model).state_dict()}, folder / "convnext.pth"),
+        saved({"model": model.state_dict()}, folder / "convnext.pth"),
         lambda waves: model(waves, torch.tensor([waves.shape] * len(waves)))["frame_embs"].mT,
     )
 

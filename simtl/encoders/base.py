@@ -3,6 +3,7 @@
 import math
 from itertools import pairwise
 from pathlib import Path
+from typing import Self
 
 import torch
 import torch.nn.functional as F
@@ -38,6 +39,10 @@ class AudioEncoder(nn.Module):
     def forward(self, waves: Tensor, augment: SpecAugment) -> Tensor:
         """(batch, samples) -> (batch, frames, width), spread evenly over the samples."""
         raise NotImplementedError
+
+    def train(self, mode: bool = True) -> Self:
+        """Frozen even inside a model that trains: dropout and batch norm would change features."""
+        return super().train(False)
 
     def pad(self, wave: Tensor) -> Tensor:
         missing = round(self.shortest_seconds * self.sample_rate) - len(wave)

@@ -24,7 +24,7 @@ class FeatureCache:
         """Compute what is missing, and return the files that cannot be used."""
         bad: dict[Path, SimtlError] = {}
         to_do: dict[Path, str] = {}
-        for path, digest in zip(paths, self._digests(paths), strict=True):
+        for path, digest in zip(paths, self.digests(paths), strict=True):
             if isinstance(digest, SimtlError):
                 bad[path] = digest
             elif self._lacks(digest, views):
@@ -67,13 +67,13 @@ class FeatureCache:
     def _key(self, digest: str, view: int) -> str:
         return f"{digest[:32]}.{view if self.encoder.augments else 0}"
 
-    def _digests(self, paths: Sequence[Path]) -> list[str | SimtlError]:
+    def digests(self, paths: Sequence[Path]) -> list[str | SimtlError]:
         sources = [attempt(self.encoder.source, path) for path in paths]
         digests = iter(file_digests([source for source in sources if isinstance(source, Path)]))
         return [next(digests) if isinstance(source, Path) else source for source in sources]
 
     def _digest(self, path: Path) -> str:
-        [digest] = self._digests([path])
+        [digest] = self.digests([path])
         if isinstance(digest, SimtlError):
             raise digest
         return digest

@@ -43,8 +43,8 @@ class Network(nn.Module):
         x = mel[:, None].contiguous(memory_format=torch.channels_last)
         for block in pooled:
             x = F.avg_pool2d(block(x), 2)
-        x = last(x)  # (batch, width, frames, 2)
-        return x.mean(3).mT
+        grid: Tensor = last(x)  # (batch, width, frames, 2)
+        return grid.mean(3).mT
 
 
 class Block(nn.Sequential):

@@ -1,6 +1,5 @@
 """ConvNeXt-Tiny trained on AudioSet (Pellegrini et al. 2023)."""
 
-from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -12,11 +11,13 @@ from torch import Tensor, nn
 from simtl.encoders.audioset import AudioSetEncoder, download
 from simtl.encoders.hub import model_file, weights_file
 from simtl.encoders.weights import Tensors
+from simtl.file_index import file_digests
 
 REPOSITORY, REVISION = "topel/ConvNeXt-Tiny-AT", "e3eaf4c49769f034942da9062d0fee436657560b"
 BL_AC_FILE = "convnext_tiny_465mAP_BL_AC_70kit.pth"
 BL_AC_URL = f"https://zenodo.org/records/8020843/files/{BL_AC_FILE}?download=1"
 BL_AC_CHECKSUM = "md5:0688ae503f5893be0b6b71cb92f8b428"
+LATER_BL_AC_CHECKSUM = "md5:f6f57c87b7eb664a23ae8cad26eccaa0"  # of the 75kit file
 WIDTHS, DEPTHS = (96, 192, 384, 768), (3, 3, 9, 3)
 Norm = partial(nn.LayerNorm, eps=1e-6)
 
@@ -30,8 +31,8 @@ class ConvNeXt(AudioSetEncoder):
     unused = ("norm.", "head_audioset.")
     shortest_seconds = 0.32
 
-    def __init__(self, weights: str | None = None, default: Callable[[], Path] = published) -> None:
-        super().__init__(Network, weights, default)
+    def __init__(self, weights: str | None = None) -> None:
+        super().__init__(Network, weights, published)
 
     def locate(self, weights: str) -> Path:
         return weights_file(weights)
@@ -42,8 +43,11 @@ class ConvNeXt(AudioSetEncoder):
 
 def without_audiocaps(weights: str | None = None) -> ConvNeXt:
     """The `BL_AC` weights, whose training left out AudioCaps' clips."""
-    encoder = ConvNeXt(weights, lambda: download(BL_AC_URL, BL_AC_FILE, BL_AC_CHECKSUM))
-    encoder.caveats = frozenset()
+    path = weights or str(download(BL_AC_URL, BL_AC_FILE, BL_AC_CHECKSUM))
+    encoder = ConvNeXt(path)
+    [digest] = file_digests([Path(path).expanduser()], "md5")
+    if f"md5:{digest}" in (BL_AC_CHECKSUM, LATER_BL_AC_CHECKSUM):  # a name alone proves nothing
+        encoder.caveats = frozenset()
     return encoder
 
 

@@ -1,6 +1,5 @@
 """Features computed elsewhere, one .npy file for each clip, standing in for an encoder."""
 
-import os
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +20,11 @@ class Precomputed(AudioEncoder):
         super().__init__()
         self.folder = Path(weights or "").expanduser().absolute()
         found = self.folder.rglob("*.npy") if weights else ()
-        self.files = {str(path): path for path in found if not path.name.startswith(".")}
+        self.files = {
+            path.relative_to(self.folder).as_posix(): path
+            for path in found
+            if not path.name.startswith(".")
+        }
         if not self.files:
             raise SimtlError(
                 f"the encoder npy found no .npy files in {weights or 'a folder'}: "
@@ -38,7 +41,7 @@ class Precomputed(AudioEncoder):
         parents = path.parts[1:-1]
         for start in range(len(parents) + 1):
             for name in (path.name, path.stem):
-                file = os.sep.join([str(self.folder), *parents[start:], f"{name}.npy"])
+                file = "/".join([*parents[start:], f"{name}.npy"])
                 if file in self.files:
                     return self._claim(file, path)
         raise SimtlError(f"{path} has no features: save them as {self.folder / path.stem}.npy")
@@ -47,7 +50,7 @@ class Precomputed(AudioEncoder):
         owner = self.owners.setdefault(file, path)
         if owner != path and owner.resolve() != path.resolve():
             raise SimtlError(
-                f"{path} and {owner} would share {file}: "
+                f"{path} and {owner} would share {self.files[file]}: "
                 "put the features in subfolders named like those of the audio"
             )
         return self.files[file]

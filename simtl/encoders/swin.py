@@ -51,12 +51,13 @@ class Stage(nn.Module):
         self.downsample = None if last else nn.ModuleDict(merge)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.blocks(x)
-        if self.downsample is not None:
-            squares = x.view(len(x), self.side // 2, 2, self.side // 2, 2, -1)
-            joined = squares.permute(0, 1, 3, 4, 2, 5).flatten(3).flatten(1, 2)
-            x = self.downsample["reduction"](self.downsample["norm"](joined))
-        return x
+        grid: Tensor = self.blocks(x.float())  # sums stay in float32 at any precision
+        if self.downsample is None:
+            return grid
+        squares = grid.view(len(x), self.side // 2, 2, self.side // 2, 2, -1)
+        joined = squares.permute(0, 1, 3, 4, 2, 5).flatten(3).flatten(1, 2)
+        merged: Tensor = self.downsample["reduction"](self.downsample["norm"](joined))
+        return merged
 
 
 class Block(nn.Module):
@@ -89,7 +90,7 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         seen = self.attn(self.norm1(x).index_select(1, self.order))
-        x = x + seen.index_select(1, self.back)
+        x = x.add(seen.index_select(1, self.back))
         return x.add_(self.mlp["fc2"](F.gelu(self.mlp["fc1"](self.norm2(x)))))
 
 

@@ -12,7 +12,7 @@ from simtl.encoders.frames import Frames
 from simtl.encoders.hub import WEIGHT_FILES, from_pretrained, load_model, model_file, read_config
 from simtl.encoders.packing import pack
 from simtl.encoders.store import Store
-from simtl.encoders.weights import fingerprint, file_weights_digest
+from simtl.encoders.weights import file_weights_digest, fingerprint
 from simtl.errors import SimtlError
 from simtl.hardware import Hardware
 from simtl.progress import track

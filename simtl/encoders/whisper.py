@@ -75,7 +75,7 @@ class Layer(nn.Module):
         *inward, outward = self.self_attn.values()
         normed = self.self_attn_layer_norm(x)
         q, k, v = (each(normed).unflatten(2, (-1, HEAD_WIDTH)).transpose(1, 2) for each in inward)
-        x = x + outward(F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2))
+        x = x.add(outward(F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)))
         return x.add_(self.fc2(F.gelu(self.fc1(self.final_layer_norm(x)))))
 
 

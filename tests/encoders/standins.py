@@ -14,6 +14,12 @@ from simtl.encoders import cnn14, convnext, swin
 from simtl.encoders.weights import random_tensors
 
 LIGHTNING = "pytorch_lightning.callbacks.model_checkpoint"
+RECORDED = Path(__file__).with_name("upstream_frames.json")
+
+
+def excerpt(frames):
+    """The first 9 frames, with their width averaged down to 8 so that every value counts."""
+    return frames[:9].unflatten(1, (8, -1)).mean(2)
 
 
 def noise(seconds, rate):
@@ -99,3 +105,16 @@ def write_instructor(folder, width=32, layers=2):
     AutoTokenizer.from_pretrained("google-t5/t5-small").save_pretrained(folder)
     (folder / "sentence_bert_config.json").write_text(json.dumps({"max_seq_length": 512}))
     return folder
+
+
+def write_speech_model(folder, kind):
+    """A narrow wav2vec2 or HuBERT with the published strides."""
+    from transformers import AutoConfig, AutoModel, Wav2Vec2FeatureExtractor
+
+    config = AutoConfig.for_model(
+        kind, hidden_size=48, intermediate_size=64, num_hidden_layers=1, conv_dim=[16] * 7
+    )
+    config.num_attention_heads = 2
+    randomise(AutoModel.from_config(config)).save_pretrained(folder)
+    Wav2Vec2FeatureExtractor().save_pretrained(folder)
+    return Path(folder)

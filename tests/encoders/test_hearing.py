@@ -1,0 +1,99 @@
+"""What every audio encoder must do, whatever its network."""
+
+import numpy as np
+import pytest
+import torch
+
+from simtl.encoders import encode_audio, resample_steps
+from tests.encoders.standins import noise
+
+NAMES = ["htsat", "clap", "cnn14", "convnext", "wav2vec2", "hubert", "whisper-tiny", "yamnet"]
+
+
+def with_burst(seconds, rate, at):
+    samples = 0.05 * noise(seconds, rate)
+    burst = 0.8 * np.sin(np.arange(round(min(0.3, seconds / 5) * rate)) * 2 * np.pi * 1500 / rate)
+    start = min(round(at * rate) - len(burst) // 2, len(samples) - len(burst))
+    samples[start : start + len(burst)] += burst
+    return samples
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("seconds", [0.1, 10, 15.7, 30])
+def test_a_burst_that_moves_changes_the_frames_where_it_was_and_where_it_is(
+    encoder_named, name, seconds
+):
+    encoder, places = encoder_named(name), (0.2 * seconds, 0.9 * seconds)
+    early, late = encode_audio(
+        encoder, [with_burst(seconds, encoder.sample_rate, at) for at in places]
+    )
+    times, change = early.times, (early.values - late.values).norm(dim=1)
+    assert early.values.shape == (len(times), encoder.width)
+    assert len(times) <= max(1, 10 * seconds)
+    assert (times.diff() > 0).all()
+    assert 0 < times[0] < 0.3 and seconds - 0.3 < times[-1] < seconds
+    assert change.max() > 0
+    if seconds > 1:
+        for half, place in zip((times < seconds / 2, times > seconds / 2), places, strict=True):
+            assert times[(change * half).argmax()] == pytest.approx(place, abs=0.7)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_shortest_clip_and_silence_give_finite_features(encoder_named, name):
+    encoder = encoder_named(name)
+    [frames] = encode_audio(encoder, [np.zeros(encoder.sample_rate // 20, np.float32)])
+    assert frames.values.shape == (1, encoder.width)
+    assert frames.values.isfinite().all()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_features_depend_on_the_seed_but_not_on_the_batch_or_the_parents_mode(encoder_named, name):
+    encoder = encoder_named(name)
+    clip, longer = noise(0.7, encoder.sample_rate), noise(1.5, encoder.sample_rate)
+    [alone] = encode_audio(encoder, [clip])
+    torch.nn.ModuleList([encoder]).train()
+    _, beside, first, again = encode_audio(encoder, [longer, clip, clip, clip], [None, None, 1, 1])
+    assert torch.equal(alone.values, beside.values)
+    assert torch.equal(first.values, again.values)
+    assert not torch.equal(first.values, alone.values)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_half_precision_is_finite_and_close(encoder_named, name):
+    half, full = encoder_named(name, "bf16"), encoder_named(name)
+    clip = noise(0.3, full.sample_rate)
+    ours, exact = half.hear(clip).values, full.hear(clip).values
+    assert 0 < (ours - exact).norm() / exact.norm() < 0.05
+    assert half.fingerprint == full.fingerprint
+
+
+def test_a_ten_minute_clip_is_heard_to_its_last_moment(encoder_named):
+    encoder = encoder_named("wav2vec2")
+    quiet, ending = encode_audio(
+        encoder, [0.05 * noise(600.3, 16_000), with_burst(600.3, 16_000, 601)]
+    )
+    changed = (quiet.values != ending.values).any(1)
+    assert torch.equal(changed, quiet.times > 600)
+    assert not torch.equal(resample_steps(quiet.values, 32), resample_steps(ending.values, 32))
+
+
+def test_a_clip_a_moment_over_the_window_gets_no_frame_of_padding(encoder_named):
+    assert len(encoder_named("htsat").hear(noise(10.01, 32_000)).values) == 32
+
+
+def test_whispers_window_is_never_overfilled(encoder_named):
+    assert len(encoder_named("whisper-tiny").hear(noise(30.0001, 16_000)).values) == 301
+
+
+@pytest.mark.parametrize("frames", [1, 2, 31, 32, 33, 63, 100, 301])
+def test_every_frame_counts_when_resampled(frames):
+    shares = resample_steps(torch.eye(frames, dtype=torch.bfloat16), 32)
+    assert shares.dtype == torch.float32
+    assert torch.allclose(shares.sum(1), torch.ones(32))
+    assert (shares.sum(0) > 0).all()
+    assert ((shares @ torch.arange(frames).float()).diff() >= 0).all()
+
+
+def test_frames_are_shrunk_by_averaging_and_stretched_linearly():
+    assert resample_steps(torch.tensor([[0.0], [2], [4], [8]]), 2).tolist() == [[1], [6]]
+    assert resample_steps(torch.tensor([[0.0], [4]]), 4).tolist() == [[0], [1], [3], [4]]

@@ -1,0 +1,16 @@
+import re
+from pathlib import Path
+
+from simtl.encoders import audio_encoder_names, load_audio_encoder
+from tests.encoders.standins import noise
+
+
+def test_the_manuals_plug_in_works_once_installed(tmp_path, monkeypatch, cpu):
+    manual = (Path(__file__).parents[2] / "docs/encoders.md").read_text("utf-8")
+    (tmp_path / "my_package.py").write_text(re.search("```python\n(.*?)```", manual, re.S)[1])
+    (record := tmp_path / "my_package-1.dist-info").mkdir()
+    (record / "METADATA").write_text("Name: my_package\nVersion: 1\n")
+    (record / "entry_points.txt").write_text("[simtl.audio_encoders]\nmel = my_package:MelEncoder")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert "mel" in audio_encoder_names()
+    assert load_audio_encoder("mel", cpu).hear(noise(45, 32_000), 1).values.shape == (450, 64)
