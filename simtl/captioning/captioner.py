@@ -86,13 +86,10 @@ class Captioner:
         ):
             yield merge(Cue(start, end, Caption.best_of(said)) for start, end, said in windows)
 
-    def embed_audio(
-        self, audio: Audio | Iterable[Audio], sample_rate: float | None = None
-    ) -> Tensor:
+    def embed_audio(self, audio: Any, sample_rate: float | None = None) -> Tensor:
         """A whole clip's unit vector (width,), or (clips, width) for a list."""
-        single: Any = [audio] if _is_single(audio) else None
-        rows = [self.speaker.embed([])]
-        for heard in self._hear(single or audio, sample_rate):
+        single, rows = _is_single(audio), [self.speaker.embed([])]
+        for heard in self._hear([audio] if single else audio, sample_rate):
             frames = [_raise(clip) if isinstance(clip, SimtlError) else clip for clip in heard]
             rows.append(self.speaker.embed([clip.values for clip in frames]))
         return rows[1][0] if single else torch.cat(rows)

@@ -35,7 +35,7 @@ def analyse(
                 chunks = _chunks(source, encoder.sample_rate)
                 for start, end, samples in find_windows(chunks, encoder.sample_rate, windowing):
                     yield number, (start, end, encoder.hear(samples))
-                yield number, None  # so that a silent recording has its turn too
+                yield number, None  # the end, so that a silent recording has its turn too
             except SimtlError as error:
                 yield number, SimtlError(str(error))  # a traceback would keep samples alive
 
@@ -50,8 +50,9 @@ def analyse(
         for item in items:
             if isinstance(item, SimtlError):
                 raise item
-            if item is not None:
-                yield item
+            if item is None:
+                return  # without waiting for the next batch
+            yield item
 
     for _, own in groupby(computed(), lambda pair: pair[0]):
         yield unpack(item for _, item in own)
@@ -61,7 +62,7 @@ def _chunks(source: Source, rate: int) -> Iterable[Samples]:
     if isinstance(source, SimtlError):
         raise source
     if isinstance(source, Path):
-        return stream_audio(source, rate)
+        return stream_audio(source, rate, timed=True)
     return (source[start : start + CHUNK] for start in range(0, len(source), CHUNK))
 
 

@@ -12,6 +12,7 @@ from simtl.cli.data import data
 from simtl.cli.doctor import doctor
 from simtl.cli.evaluate import evaluate
 from simtl.cli.search import search
+from simtl.cli.serve import serve
 from simtl.cli.test import test
 from simtl.cli.train import train
 from simtl.errors import SimtlError
@@ -27,6 +28,7 @@ app = typer.Typer(
 app.command()(train)
 app.command()(caption)
 app.command()(search)
+app.command()(serve)
 app.command()(test)
 app.command()(evaluate)
 app.command()(compare)

@@ -79,7 +79,9 @@ def caption(
     files = find_recordings(paths, failures.add)
     many = len(files) > 1 or (output and output.is_dir())
     targets = _subtitle_files(files, output, form) if subtitles and many else None
-    for target in targets or [output]:
+    if targets is None:
+        check_output(output)
+    for target in targets or []:
         check_output(target)
     captioner = load(
         model, device=device, precision=precision, beams=beams, encoder_weights=encoder_weights
@@ -134,7 +136,7 @@ def _write(
 
 def _subtitle_files(files: list[Path], folder: Path | None, form: str) -> list[Path]:
     """Laid out as the recordings are, and named as players expect: film.srt for film.mp4."""
-    if folder is None or not (folder.is_dir() or not (folder.exists() or folder.suffix)):
+    if folder is None or (not folder.is_dir() and (folder.exists() or folder.suffix)):
         raise SimtlError(f"each of {len(files)} recordings needs its own {form}: give -o a folder")
     paths = [Path(os.path.abspath(file)) for file in files]  # noqa: PTH100 (links stay links)
     root = os.path.commonpath([path.parent for path in paths]) if paths else ""

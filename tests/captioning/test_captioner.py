@@ -13,22 +13,12 @@ from simtl.checkpoint import normalise
 from simtl.encoders import FeatureCache
 from simtl.manifest import read_manifest
 from tests import toy
-
-
-@pytest.fixture(scope="module")
-def captioner(toy_model):
-    return simtl.load(toy_model, precision="fp32")
+from tests.recordings import kind_of
 
 
 @pytest.fixture(scope="module")
 def unseen(toy_manifest):
     return [clip for clip in read_manifest(toy_manifest) if clip.split == "test"]
-
-
-def kind_of(caption):
-    words = set(caption.text.split())
-    clues = {"low": {"hums", "low"}, "high": {"whistle", "high"}, "noise": {"static"}}
-    return " ".join(kind for kind in clues if words & clues[kind])
 
 
 def test_unseen_clips_get_the_caption_of_their_sound(captioner, unseen):

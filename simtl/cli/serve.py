@@ -1,0 +1,38 @@
+"""`simtl serve`."""
+
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from simtl.cli import model_options as options
+from simtl.errors import SimtlError
+
+
+def serve(
+    model: options.ModelOption,
+    host: Annotated[str, typer.Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 7860,
+    max_megabytes: Annotated[int, typer.Option(min=1, help="The largest upload.")] = 400,
+    max_minutes: Annotated[int, typer.Option(min=1, help="The longest upload.")] = 30,
+    window: options.WindowOption = None,
+    quiet_db: options.QuietOption = None,
+    device: options.DeviceOption = "auto",
+    precision: options.PrecisionOption = "auto",
+    beams: options.BeamsOption = None,
+    encoder_weights: options.WeightsOption = None,
+) -> None:
+    """Serve a web page that captions what is uploaded or recorded, and print its address."""
+    if not find_spec("gradio"):
+        raise SimtlError('the page needs Gradio: in simtl\'s folder, run pip install ".[web]"')
+    from simtl.captioning import load
+    from simtl.captioning.windows import Windowing
+    from simtl.web import server
+    from simtl.web.limits import Limits
+
+    windowing = Windowing(**options.given(window=window, quiet_db=quiet_db))
+    with server.listen(host, port) as listener:
+        captioner = load(
+            model, device=device, precision=precision, beams=beams, encoder_weights=encoder_weights
+        )
+        server.serve(captioner, listener, Limits(max_megabytes, max_minutes), windowing)

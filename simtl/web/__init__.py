@@ -1,0 +1,1 @@
+"""The page behind `simtl serve`. It needs the extra `web`."""

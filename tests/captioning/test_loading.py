@@ -1,0 +1,71 @@
+import hashlib
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from huggingface_hub import constants
+
+import simtl
+from tests import toy
+
+
+@pytest.fixture
+def hub(toy_model, tmp_path, monkeypatch):
+    """The hub's file protocol on loopback, serving the toy model. Yields the paths asked for."""
+    asked = []
+
+    class Files(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            content = (toy_model / self.path.rpartition("/")[2]).read_bytes()
+            if self.path.startswith("/someone/bart/"):
+                content = b'{"model_type": "bart"}'
+            self.send_response(200)
+            self.send_header("X-Repo-Commit", "c" * 40)
+            self.send_header("ETag", hashlib.sha256(content).hexdigest())
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(content if self.command == "GET" else b"")
+
+        do_HEAD = do_GET
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Files) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        address = f"http://127.0.0.1:{server.server_port}"
+        template = address + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "ENDPOINT", address)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+        monkeypatch.chdir(tmp_path)
+        yield asked
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def whisper(captioner):
+    from simtl.encoders.hub import model_file
+
+    return model_file("openai/whisper-tiny", "config.json").parent
+
+
+def test_a_hub_id_is_fetched_once_and_captions_as_its_folder_does(captioner, whisper, hub):
+    for fetches in (True, False):
+        hub.clear()
+        model = simtl.load("someone/toy", precision="fp32", encoder_weights=whisper)
+        assert bool(hub) == fetches
+    sound = toy.sound("low")
+    assert model.caption(sound, toy.RATE) == captioner.caption(sound, toy.RATE)
+
+
+def test_another_kind_of_model_is_refused_before_its_weights_are_fetched(hub):
+    with pytest.raises(simtl.SimtlError, match="not describe a simtl model"):
+        simtl.load("someone/bart")
+    assert {path.rpartition("/")[2] for path in hub} == {"config.json"}
+
+
+def test_a_slip_in_a_folders_name_fetches_nothing(hub, tmp_path):
+    (tmp_path / "checkpoints").mkdir()
+    for name in ("checkpoints/smal", "./runs/model", "model"):
+        with pytest.raises(simtl.SimtlError, match=r"no config\.json"):
+            simtl.load(name)
+    assert hub == []

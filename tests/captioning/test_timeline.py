@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+
+from simtl import SimtlError
+from simtl.audio import read_audio, write_audio
+from simtl.captioning import Caption, Cue
+from simtl.captioning.timeline import merge
+from tests import toy
+from tests.recordings import ffmpeg, kind_of, recording
+
+
+def told(cues):
+    return [(cue.start, cue.end, kind_of(cue.text)) for cue in cues]
+
+
+@pytest.fixture
+def story(tmp_path):
+    write_audio(tmp_path / "story.wav", recording(), toy.RATE)
+    return tmp_path / "story.wav"
+
+
+def test_each_sound_gets_a_cue_and_the_quiet_gets_none(captioner, story):
+    assert told(captioner.timeline(story)) == [(2, 4, "low"), (7, 8, "high")]
+    assert told(captioner.timeline(recording(), toy.RATE)) == [(2, 4, "low"), (7, 8, "high")]
+    assert list(captioner.timeline(np.zeros(80_000), toy.RATE)) == []
+
+
+def test_a_steady_sound_is_one_cue_over_many_windows(captioner):
+    steady = np.tile(np.sin(2 * np.pi * 3000 * np.arange(toy.RATE) / toy.RATE), 12)
+    steady = 0.3 * steady + np.tile(np.random.default_rng(0).normal(0, 0.002, 800), 240)
+    assert told(captioner.timeline(steady, toy.RATE, window=2)) == [(0, 12, "high")]
+
+
+def test_only_neighbours_that_say_the_same_are_merged():
+    said = [(0, 1, "a", -2), (1, 2, "a", -1), (2, 3, "b", -1), (5, 6, "b", -3)]
+    merged = merge(Cue(start, end, Caption(text, score)) for start, end, text, score in said)
+    assert [(c.start, c.end, c.text, c.caption.score) for c in merged] == [
+        (0, 2, "a", -1),
+        *said[2:],
+    ]
+
+
+@pytest.mark.parametrize(("name", "delay"), [("film.mp4", 0), ("film.mp4", 3), ("film.mkv", 3)])
+def test_a_videos_cues_are_on_the_pictures_clock(captioner, story, name, delay):
+    picture = ["-f", "lavfi", "-i", "color=size=32x32:rate=2:duration=14"]
+    sound = ["-itsoffset", delay, "-i", story, "-c:v", "mpeg4", "-c:a", "aac"]
+    ffmpeg(*picture, *sound, film := story.with_name(name))
+    times = [time - delay for cue in captioner.timeline(film) for time in (cue.start, cue.end)]
+    assert times == pytest.approx([2, 4, 7, 8], abs=0.16)
+
+
+def test_cues_keep_time_after_a_dropout(captioner, story):
+    ffmpeg(
+        "-i",
+        story,
+        "-af",
+        r"aselect=not(between(t\,4.5\,6.5))",
+        "-c:a",
+        "flac",
+        cut := story.with_suffix(".mka"),
+    )
+    assert len(read_audio(cut, toy.RATE)) < 9 * toy.RATE
+    times = [time for cue in captioner.timeline(cut) for time in (cue.start, cue.end)]
+    assert times == pytest.approx([2, 4, 7, 8], abs=0.16)
+
+
+def test_a_bad_or_silent_recording_costs_its_neighbours_nothing(captioner, story):
+    each = captioner.timeline_each([story, "gone.wav", np.zeros(8000), story], toy.RATE)
+    first = told(next(each))
+    with pytest.raises(SimtlError, match=r"gone\.wav does not exist"):
+        list(next(each))
+    assert [told(cues) for cues in each] == [[], first]
+
+
+def test_cues_before_the_damage_are_given_and_then_the_error(captioner, tmp_path):
+    write_audio(path := tmp_path / "a.flac", recording([("low", 1), (None, 40)]), toy.RATE)
+    path.write_bytes(path.read_bytes()[:-20_000])
+    cues = captioner.timeline(path)
+    assert told([next(cues)]) == [(0, 1, "low")]
+    with pytest.raises(SimtlError, match="cut short"):
+        next(cues)
+
+
+def test_alternatives_differ_and_are_less_likely(captioner):
+    captions = captioner.caption(toy.sound("low"), toy.RATE).top(3)
+    assert len({caption.text for caption in captions}) == 3
+    assert captions[0].score >= captions[1].score >= captions[2].score
