@@ -45,7 +45,7 @@ def fetch_excerpts(excerpts: Sequence[Excerpt], folder: Path) -> None:
                 with log.open("a", encoding="ascii") as file:
                     print(excerpt.video, file=file)
             except ImportError as error:
-                raise SimtlError("YouTube needs yt-dlp: pip install 'simtl[youtube]'") from error
+                raise SimtlError("YouTube needs yt-dlp: pip install yt-dlp") from error
             finally:
                 shutil.rmtree(scratch, ignore_errors=True)
             if in_a_row == MOST_FAILURES_IN_A_ROW:

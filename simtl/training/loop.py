@@ -87,6 +87,7 @@ class Loop(LightningModule):
         self.bar = track(remaining, "Training") if self.global_rank == 0 else iter(remaining)
         for row in self.progress.log:
             self.loggers[0].log_metrics(row, int(row["step"]))
+        self.loggers[0].save()
 
     def training_step(self, batch: Batch, _: int) -> Tensor:
         next(self.bar)
