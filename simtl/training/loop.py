@@ -110,8 +110,11 @@ class Loop(LightningModule):
                 f"(loss {self.progress.log[-1]['loss']:.4g}): lower train.lr, with another out="
             )
 
+    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        super().optimizer_step(*args, **kwargs)
+        self.optimiser.zero_grad()  # Lightning would keep a gigabyte of them through the next pass
+
     def on_train_epoch_end(self) -> None:
-        self.optimiser.zero_grad()  # room for the packed weights
         captions = self._caption_validation()
         scores = evaluate(
             captions, [clip.captions for clip in self.validation], NGRAM_METRICS
