@@ -24,13 +24,17 @@ YOUTUBE_ID = re.compile(r"[\w-]{11}")
 
 @dataclass(frozen=True)
 class Report:
-    predictions: list[tuple[str, str]]  # each scored clip's name and caption
-    references: list[tuple[str, ...]]
+    clips: list[Clip]  # those that were scored
+    captions: list[str]
     scores: Scores
     yardsticks: list[Yardstick]
     listed: int  # clips asked for, with or without usable audio
     notes: list[str]  # what a reader of the scores must know
     errors: list[SimtlError]  # files that are there but cannot be used
+
+    @property
+    def predictions(self) -> list[tuple[str, str]]:
+        return [(clip.name, text) for clip, text in zip(self.clips, self.captions, strict=True)]
 
     def save_predictions(self, path: Path) -> None:
         table = io.StringIO()
@@ -38,7 +42,7 @@ class Report:
         save_text(path, table.getvalue())
 
     def save_scores(self, path: Path) -> None:
-        counts = {"clips": len(self.predictions), "clips_listed": self.listed}
+        counts = {"clips": len(self.clips), "clips_listed": self.listed}
         record = {"scores": self.scores.corpus, **counts, "notes": self.notes}
         save_text(path, json.dumps(record, indent=2) + "\n")
 
@@ -85,8 +89,8 @@ def score_clips(
     if missing:
         notes.append(f"no audio for {len(missing)}: {some_of([clip.name for clip in missing])}")
     return Report(
-        [(clip.name, caption) for clip, caption in zip(good, captions, strict=True)],
-        references,
+        good,
+        captions,
         evaluate(captions, references, metrics),
         yardsticks(references),
         len(clips),

@@ -5,6 +5,7 @@ import sys
 
 import typer
 
+from simtl.cli.ablate import ablate
 from simtl.cli.caption import caption
 from simtl.cli.check import check
 from simtl.cli.compare import compare
@@ -26,6 +27,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(train)
+app.command()(ablate)
 app.command()(caption)
 app.command()(search)
 app.command()(serve)

@@ -1,7 +1,8 @@
 """From Hydra overrides to typed settings."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
@@ -10,19 +11,33 @@ from hydra import compose, initialize_config_dir
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from simtl.errors import SimtlError
 from simtl.training.settings import Settings, check
 
 CONFIGS = Path(__file__).parents[1] / "configs"
-PATH_SETTINGS = ("out", "init", "encoder_weights", "data.manifest", "data.root")
+PATH_SETTINGS = (
+    *("out", "init", "bart", "encoder_weights", "text_encoder"),
+    *("data.manifest", "data.root"),
+)
 
 
 def read_settings(overrides: Sequence[str], sweep: bool = False) -> list[Settings]:
     """One run's settings or, in a sweep, those of each combination, each with its own folder."""
+    runs = []
+    for name, combination in combinations(overrides, sweep):
+        with composed(combination) as config:
+            settings = as_settings(config)
+        runs.append(replace(settings, out=str(Path(settings.out, subfolder(name)))))
+    return runs
+
+
+def combinations(overrides: Sequence[str], sweep: bool) -> list[tuple[str, list[str]]]:
+    """Each combination's overrides, named by those that vary."""
     try:
         parsed = OverridesParser.create().parse_overrides([_quoted(o, sweep) for o in overrides])
     except HydraException as error:
@@ -31,30 +46,20 @@ def read_settings(overrides: Sequence[str], sweep: bool = False) -> list[Setting
     swept = [override.key_or_group for override in parsed if override.is_sweep_override()]
     if swept and not sweep:
         raise SimtlError(f"{swept[0]} has several values: add -m to run each")
-    runs = []
-    for combination in BasicSweeper.split_arguments(parsed, None)[0]:
-        settings = _compose(combination)
-        varied = [o for o in combination if o.partition("=")[0] in swept and o[:4] != "out="]
-        folder = Path(settings.out, quote(",".join(varied), safe="=,"))
-        runs.append(replace(settings, out=str(folder)))
-    return runs
+    if any(override.is_interval_sweep() for override in parsed):
+        raise SimtlError("an interval() cannot be swept: list its values, or use range()")
+    return [
+        (",".join(o for o in chosen if o.lstrip("+").partition("=")[0] in swept), chosen)
+        for chosen in BasicSweeper.split_arguments(parsed, None)[0]
+    ]
 
 
-def _quoted(override: str, sweep: bool) -> str:
-    """Hydra's grammar rejects many ordinary paths, such as `~/Bäche (2)`, unless quoted."""
-    name, _, value = override.partition("=")
-    if name not in PATH_SETTINGS or value in ("", "null") or value[0] in "'\"":
-        return override
-    return override if sweep and "," in value else "{}='{}'".format(name, value.replace("'", "\\'"))
-
-
-def _compose(overrides: Sequence[str]) -> Settings:
+@contextmanager
+def composed(overrides: Sequence[str], with_hydra: bool = False) -> Iterator[DictConfig]:
     ConfigStore.instance().store("settings", Settings)
     try:
         with initialize_config_dir(str(CONFIGS), version_base="1.3"):
-            config = compose("train", list(overrides))
-        # Merging again rejects what `+name=value` slipped past the schema.
-        settings = OmegaConf.to_object(OmegaConf.merge(Settings, OmegaConf.to_container(config)))
+            yield compose("train", list(overrides), return_hydra_config=with_hydra)
     except MissingConfigException as error:
         choices = ", ".join(error.options or ())
         raise SimtlError(f"there is no {error.missing_cfg_file}: choose among {choices}") from error
@@ -64,6 +69,27 @@ def _compose(overrides: Sequence[str]) -> Settings:
             r"Key '(.*?)' (is )?not in .*", r"there is no such setting as '\1'", ": ".join(lines)
         )
         raise SimtlError(f"{cause}: `simtl train --show` lists the settings") from error
+
+
+def as_settings(config: DictConfig) -> Settings:
+    # Merging again rejects what `+name=value` slipped past the schema.
+    settings = OmegaConf.to_object(OmegaConf.merge(Settings, OmegaConf.to_container(config)))
     assert isinstance(settings, Settings)
     check(settings)
     return settings
+
+
+def subfolder(name: str) -> str:
+    return quote(name.replace(" ", "-"), safe="=,")
+
+
+def literal(text: str) -> str:
+    """Hydra's grammar rejects many ordinary paths, such as `~/Bäche (2)`, unless quoted."""
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def _quoted(override: str, sweep: bool) -> str:
+    name, _, value = override.partition("=")
+    if name not in PATH_SETTINGS or value in ("", "null") or value[0] in "'\"":
+        return override
+    return override if sweep and "," in value and name != "out" else f"{name}={literal(value)}"

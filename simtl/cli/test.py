@@ -41,10 +41,8 @@ def test(
     report = score_manifest(captioner, manifest, split.lower(), names)
     if output:
         report.save_predictions(output)
-    for (name, caption), truth in zip(
-        report.predictions[:examples], report.references, strict=False
-    ):
-        lines = (name, f"  model: {caption}", f"  truth: {truth[0]}", "")
+    for clip, caption in zip(report.clips[:examples], report.captions, strict=False):
+        lines = (clip.name, f"  model: {caption}", f"  truth: {clip.captions[0]}", "")
         print(*map(printable, lines), sep="\n", file=sys.stderr if as_json else sys.stdout)
     show_report(report, as_json)
     raise typer.Exit(bool(report.errors))

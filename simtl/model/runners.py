@@ -124,7 +124,7 @@ class SkippingPadding(Training):
             return super().__call__(layer, x)
         y = super().__call__(layer, x.flatten(0, 1).index_select(0, self.places))
         padded = y.new_zeros(x.shape[:2].numel(), y.shape[1]).index_copy_(0, self.places, y)
-        return padded.unflatten(0, x.shape[:2])
+        return padded.view(*x.shape[:2], -1)
 
 
 class _Pair(torch.autograd.Function):

@@ -13,6 +13,7 @@ from simtl.checkpoint import load_checkpoint
 from simtl.encoders import FeatureCache, TextCache, load_audio_encoder, load_text_encoder
 from simtl.errors import SimtlError
 from simtl.hardware import choose_hardware
+from simtl.manifest import Clip
 from simtl.progress import note
 from simtl.training.batches import Batches
 from simtl.training.corpus import Corpus, build_corpus, read_sources
@@ -26,6 +27,8 @@ class Result:
     model: Path
     validation: dict[str, float]
     test: Report | None
+    captioner: Captioner
+    held_out: list[Clip]
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,8 @@ def train(settings: Settings) -> Result:
             report = score_clips(captioner, clips)
             report.save_predictions(folder.predictions)
             report.save_scores(folder.scores)
-    return Result(folder.model, captioner.config.scores["val"], report)
+    held_out = materials.corpus.val + materials.corpus.test
+    return Result(folder.model, captioner.config.scores["val"], report, captioner, held_out)
 
 
 def _gather(settings: Settings) -> Materials:

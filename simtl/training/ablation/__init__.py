@@ -1,0 +1,1 @@
+"""Several settings, each over several seeds, measured and compared."""

@@ -1,0 +1,97 @@
+import csv
+import json
+import statistics
+
+import pytest
+import torch
+
+from simtl.training.ablation.outcome import modality_gap
+from simtl.training.ablation.summary import Row
+from simtl.training.ablation.tables import save_tables
+from tests import toy
+
+
+@pytest.fixture
+def ablate(cli, toy_manifest, tmp_path):
+    def run(*arguments):
+        fixed = [*toy.TINY, "train.validations_per_epoch=1", f"data.manifest={toy_manifest}"]
+        result = cli("ablate", *fixed, f"out={tmp_path}", *arguments, "--json")
+        return result, json.loads(result.out or "{}").get("rows")
+
+    return run
+
+
+def test_rows_are_compared_over_seeds_and_a_failed_one_stops_nothing(
+    ablate, cli, toy_manifest, tmp_path
+):
+    study = ["--rows", "1,3,7", "--encoders", "absent", "--seeds", "1,2", "train.epochs=4"]
+    result, (base, twin) = ablate(*study)
+    assert result.status == 1
+    assert result.err.count("unknown audio encoder 'absent'") == 2
+    assert (base["name"], base["gap"], twin["name"], twin["seeds"]) == (
+        "3 bart",
+        {},
+        "7 momentum",
+        2,
+    )
+
+    def alone(seed):
+        predictions = tmp_path / "7-momentum" / f"seed={seed}" / "predictions-test.csv"
+        report = cli("evaluate", predictions, toy_manifest, "--metrics", "cider_d", "--json")
+        return json.loads(report.out)["scores"]["cider_d"]
+
+    mean = twin["scores"]["cider_d"]
+    assert mean == pytest.approx(statistics.mean([alone(1), alone(2)]))
+    assert twin["difference"]["value"] == pytest.approx(mean - base["scores"]["cider_d"])
+    assert twin["interval"][0] <= mean <= twin["interval"][1]
+    assert twin["gap"]["text_to_audio_r5"] > 0.8
+    for name in ("scores", "curves", "embeddings"):
+        assert (tmp_path / "ablation-report" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+
+    again, rows = ablate(*study)
+    assert "4 of 6 runs are already done" in again.err
+    assert "epoch" not in again.err
+    assert rows == [base, twin]
+    assert "train.lr was 0.01, not 0.1" in ablate(*study, "train.lr=0.1")[0].err
+
+
+def test_a_grid_runs_through_submitit(ablate):
+    launcher = ["hydra/launcher=submitit_local", "ablation=bart", "--seeds", "1", "--split", "val"]
+    result, rows = ablate("train.label_smoothing=0.1,0", *launcher)
+    assert result.status == 0, result.err
+    assert [(row["name"], row["clips"]) for row in rows] == [
+        ("train.label_smoothing=0.1", 3),
+        ("train.label_smoothing=0", 3),
+    ]
+
+
+def test_a_sweep_has_the_papers_value_for_its_baseline(ablate):
+    _, rows = ablate("--sweep", "N", "--seeds", "1", "train.epochs=1")
+    assert [row["name"] for row in rows] == [f"model.decoder_layers={n}" for n in (2, 1, 3, 4)]
+    assert [row["difference"] is None for row in rows] == [True, False, False, False]
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    ["--sweep=gamma", "--rows=8", "--seeds=a", "--split=train", "seed=1", "hydra/launcher=x"],
+)
+def test_a_wrong_study_gets_one_line(ablate, wrong):
+    result, _ = ablate(wrong)
+    assert result.status == 1
+    assert result.err.splitlines()[-1].startswith("error: ")
+
+
+def test_recall_and_the_gap_on_vectors_worked_by_hand():
+    audio, text = torch.eye(3), torch.eye(3)[[0, 0, 1, 1]]
+    gap = modality_gap(audio, text, owners=torch.tensor([0, 0, 1, 2]))
+    # The last caption points at clip 1, and so ties with that clip's own.
+    assert (gap["text_to_audio_r1"], gap["audio_to_text_r1"]) == pytest.approx((3 / 4, 1 / 3))
+    assert gap["centroid_distance"] == pytest.approx((1 / 36 + 1 / 36 + 1 / 9) ** 0.5)
+
+
+def test_a_variants_name_stays_text_in_every_table(tmp_path):
+    name = r"=a_b|<i>&\x"
+    save_tables([Row(name, 1, 2, {"cider_d": 0.5}, (0.25, 0.75), None, None, {})], [], tmp_path)
+    assert r"| =a\_b\|\<i\>\&\\x | 1 | 2 | 0.500 |" in (tmp_path / "table.md").read_text()
+    assert r"=a\_b|<i>\&\textbackslash{}x & 1 & 2 & 0.500" in (tmp_path / "table.tex").read_text()
+    assert list(csv.reader((tmp_path / "table.csv").read_text().splitlines()))[1][0] == f" {name}"
