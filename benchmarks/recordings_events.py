@@ -1,13 +1,13 @@
 """Whether a timeline names the right events at the right times.
 
-    python benchmarks/recordings_events.py MODEL ESC50.csv [--fold 5] [--per-label 4]
+    python benchmarks/recordings_events.py MODEL ESC50.csv [--fold 5] [--per-label 8]
 
 MODEL was trained on `simtl data scenes ESC50.csv`, which trains on folds 1 to 3 and validates on
 fold 4. Whole clips of one fold are joined, in a seeded order, with 2 to 6 s of faint noise between.
 
-Each sound that a cue names is one claim. It is right if the cue lies within a clip of that label,
-give or take a quarter of a second. Precision is the share of claims that are right, and recall the
-share of clips with a right claim.
+Each different sound that a cue names is one claim. It is right if the cue lies within a clip of
+that label, give or take a quarter of a second. Precision is the share of claims that are right, and
+recall the share of clips with a right claim. An exact cue is its clip's label and nothing more.
 """
 
 import argparse
@@ -61,6 +61,7 @@ def score(cues, events):
         "cues": len(cues),
         "precision": round(len(right) / len(claims), 3),
         "recall": round(len(set(right)) / len(events), 3),
+        "exact_cues": sum((clip_around(cue) or [""])[0] == cue.text for cue in cues),
         "cues_reaching_into_quiet": sum(clip_around(cue) is None for cue in cues),
     }
 
@@ -77,7 +78,7 @@ def main():
     parser.add_argument("model")
     parser.add_argument("manifest")
     parser.add_argument("--fold", default="5")
-    parser.add_argument("--per-label", type=int, default=4)
+    parser.add_argument("--per-label", type=int, default=8)
     args = parser.parse_args()
     samples, events = join_clips(args.manifest, args.fold, args.per_label)
     with tempfile.TemporaryDirectory() as folder:

@@ -81,9 +81,9 @@ class Captioner:
     ) -> Iterator[Iterator[Cue]]:
         """Each recording's timeline, to be read before the next. Only a bad one's raises."""
         sources, speaker = (self._source(item, sample_rate) for item in audio), self.speaker
-        for windows in analyse(
-            self.encoder, sources, Windowing(**windowing), speaker.describe, speaker.batch_size
-        ):
+        usual = min((data.get("seconds", 0) for data in self.config.training_data), default=0)
+        cutting, size = Windowing(**windowing), speaker.batch_size
+        for windows in analyse(self.encoder, sources, cutting, speaker.describe, size, usual):
             yield merge(Cue(start, end, Caption.best_of(said)) for start, end, said in windows)
 
     def embed_audio(self, audio: Any, sample_rate: float | None = None) -> Tensor:
@@ -154,10 +154,10 @@ class Captioner:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of the weights, the words and the arithmetic; not of the decoding settings."""
+        """Of all that is in the model's folder, and of the device and precision."""
         digest, hardware = hashlib.sha256(), self.encoder.hardware
         words = self.checkpoint.vocabulary.tokenizer.to_str()
-        digest.update(f"{self.config.model} {self.encoder.fingerprint} {hardware} {words}".encode())
+        digest.update(f"{self.config} {hardware} {words}".encode())
         for tensor in self.checkpoint.model.state_dict().values():
             digest.update(tensor.flatten().view(torch.uint8).numpy(force=True).data)
         return digest.hexdigest()

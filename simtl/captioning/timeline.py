@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from simtl.audio import Samples, stream_audio
 from simtl.captioning.results import Cue
-from simtl.captioning.windows import Windowing, find_windows
+from simtl.captioning.windows import Windowing, fill_out, find_windows
 from simtl.encoders import AudioEncoder, Frames
 from simtl.errors import SimtlError
 
@@ -23,18 +23,21 @@ def analyse(
     windowing: Windowing,
     compute: Callable[[Sequence[Frames]], Iterable[Result]],
     batch_size: int,
+    shortest: float = 0,
 ) -> Iterator[Iterator[Timed[Result]]]:
     """For each recording, `compute` of each window. Batches run across recordings.
 
+    Windows under `shortest` seconds are filled out.
     A bad recording raises from its own iterator, so the next ones are unharmed.
     """
+    rate = encoder.sample_rate
+    length = round(min(shortest, windowing.window) * rate)
 
     def heard() -> Iterator[tuple[int, Timed[Frames] | SimtlError | None]]:
         for number, source in enumerate(sources):
             try:
-                chunks = _chunks(source, encoder.sample_rate)
-                for start, end, samples in find_windows(chunks, encoder.sample_rate, windowing):
-                    yield number, (start, end, encoder.hear(samples))
+                for start, end, samples in find_windows(_chunks(source, rate), rate, windowing):
+                    yield number, (start, end, encoder.hear(fill_out(samples, length)))
                 yield number, None  # the end, so that a silent recording has its turn too
             except SimtlError as error:
                 yield number, SimtlError(str(error))  # a traceback would keep samples alive

@@ -17,6 +17,7 @@ TICKS_A_SECOND = 20  # levels are measured, and cuts made, this often
 DEAD_DB = -75.0  # digital silence and dither, which say nothing about the background
 STANDS_OUT_DB = 12.0  # how far a faint sound must rise above its background
 BACKGROUND_SECONDS = 10  # to either side
+FILL_DB, FILL_BELOW_DB = -60.0, 20.0  # the noise around a short sound: at most, and under it
 SPARE_SECONDS = 0.2  # a ten-second clip with a codec's padding is still one window
 
 
@@ -80,6 +81,19 @@ def find_windows(chunks: Iterable[Samples], rate: int, windowing: Windowing) -> 
                 yield from finish()
                 quiet.clear()
     yield from finish()
+
+
+def fill_out(samples: Samples, length: int) -> Samples:
+    """A short sound in the middle of faint noise, so that it is not stretched to a clip's length.
+
+    A model that learned from ten-second clips takes a stretched sound for two in a row.
+    """
+    if len(samples) >= length:
+        return samples
+    level = min(FILL_DB, _decibels(float(samples.var())) - FILL_BELOW_DB)
+    filled = np.random.default_rng(0).standard_normal(length, np.float32) * 10 ** (level / 20)
+    filled[(length - len(samples)) // 2 :][: len(samples)] = samples
+    return filled
 
 
 def _ticks(chunks: Iterable[Samples], rate: int) -> Iterator[Tick]:

@@ -41,7 +41,11 @@ def build_page(captioner: Captioner, limits: Limits, windowing: Windowing) -> gr
     with page:
         gr.Markdown(f"# simtl\nUpload or record a sound, {limits}, and read what happens in it.")
         audio = gr.Audio(
-            sources=["upload", "microphone"], type="filepath", label="Recording", buttons=[]
+            sources=["upload", "microphone"],
+            type="filepath",
+            label="Recording",
+            buttons=[],
+            editable=False,
         )
         result = gr.HTML(elem_id="result", min_height=60, padding=False)
         audio.change(describe, audio, result, concurrency_limit=AT_ONCE, trigger_mode="always_last")

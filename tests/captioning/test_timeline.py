@@ -31,6 +31,18 @@ def test_a_steady_sound_is_one_cue_over_many_windows(captioner):
     assert told(captioner.timeline(steady, toy.RATE, window=2)) == [(0, 12, "high")]
 
 
+def test_a_short_sound_is_heard_at_the_length_of_the_training_clips(captioner, monkeypatch):
+    heard, hear = [], captioner.encoder.hear
+    monkeypatch.setattr(captioner.encoder, "hear", lambda s: heard.append(s) or hear(s))
+    monkeypatch.setattr(captioner.config, "training_data", [{"seconds": 5.0}])
+    sound = toy.sound("low").astype(np.float32)
+    [cue] = captioner.timeline(sound, toy.RATE)
+    before, middle, after = np.split(heard[0], [2 * toy.RATE, 3 * toy.RATE])
+    assert (cue.start, cue.end, len(after)) == (0, 1, len(before))
+    assert np.array_equal(middle, sound)
+    assert before.std() == pytest.approx(1e-3, rel=0.1)
+
+
 def test_only_neighbours_that_say_the_same_are_merged():
     said = [(0, 1, "a", -2), (1, 2, "a", -1), (2, 3, "b", -1), (5, 6, "b", -3)]
     merged = merge(Cue(start, end, Caption(text, score)) for start, end, text, score in said)
