@@ -34,7 +34,9 @@ def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
         precision = "bf16" if _has_bf16(device) else "fp32"
     if precision not in DTYPES:
         raise SimtlError(f"unknown precision '{precision}': choose auto, fp32 or bf16")
-    return Hardware(torch.device(device), precision)
+    # Numbered, because each new thread would otherwise take the first GPU.
+    number = torch.cuda.current_device() if device == "cuda" else None
+    return Hardware(torch.device(device, number), precision)
 
 
 def _has_bf16(device: str) -> bool:

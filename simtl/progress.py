@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -18,17 +18,19 @@ def note(message: object) -> None:
     print(printable(message), file=sys.stderr, flush=True)
 
 
-def track(items: Iterable[Item], description: str, total: int | None = None) -> Iterator[Item]:
+def track(
+    items: Iterable[Item], description: str, total: int | None = None
+) -> Generator[Item, None, None]:
     """Iterate behind a progress bar, where someone is watching."""
     if not sys.stderr.isatty():
         yield from items
         return
     from rich import console, markup, progress
 
-    yield from progress.track(
-        items,
-        markup.escape(printable(description)),
-        total,
+    # By default Rich takes over standard output too, even where that is a file of results.
+    with progress.Progress(
         console=console.Console(stderr=True),
         transient=True,
-    )
+        redirect_stdout=sys.stdout.isatty(),
+    ) as bar:
+        yield from bar.track(items, total, description=markup.escape(printable(description)))

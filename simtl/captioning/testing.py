@@ -10,11 +10,13 @@ from itertools import islice
 from pathlib import Path
 
 from simtl.captioning.captioner import Captioner
+from simtl.captioning.seen import uses
 from simtl.captioning.speaker import Speaker
 from simtl.encoders import EXTRA_CAPTION_DATA, HEARD_AUDIOCAPS, AudioEncoder, FeatureCache
 from simtl.encoders.extraction import attempt
 from simtl.errors import SimtlError, some_of
-from simtl.manifest import Clip, missing_audio, read_manifest, write_predictions
+from simtl.manifest import SPLITS, Clip, missing_audio, read_manifest, write_predictions
+from simtl.manifest.splits import split_names
 from simtl.metrics import Scores, Yardstick, evaluate, yardsticks
 from simtl.progress import track
 from simtl.storage import save_text
@@ -52,12 +54,16 @@ def score_manifest(
 ) -> Report:
     """Where the manifest has no splits, a test clip is one that training did not use."""
     clips, notes = read_manifest(manifest), []
+    if split not in SPLITS:
+        split = split_names({split}).get(split, split)
     if splits := sorted({clip.split for clip in clips if clip.split}):
         if split not in splits:
             raise SimtlError(f"{manifest} has no {split} clips: choose --split {splits[0]}")
         chosen = [clip for clip in clips if clip.split == split]
     else:
-        used = zip(clips, _uses(captioner, clips), strict=True)
+        used = zip(
+            clips, uses(captioner.checkpoint.seen_audio, captioner.encoder, clips), strict=True
+        )
         chosen = [clip for clip, use in used if (use or "test") == split]
         if not chosen:
             raise SimtlError(
@@ -117,23 +123,13 @@ def missing_clips(encoder: AudioEncoder, clips: Sequence[Clip]) -> list[Clip]:
     ]
 
 
-def audio_identities(encoder: AudioEncoder, clips: Sequence[Clip]) -> list[str]:
-    """What a checkpoint remembers a clip by; empty for a file that cannot be read."""
-    digests = FeatureCache(encoder).digests([clip.path for clip in clips])
-    return [digest[:16] if isinstance(digest, str) else "" for digest in digests]
-
-
-def _uses(captioner: Captioner, clips: Sequence[Clip]) -> list[str | None]:
-    seen = captioner.checkpoint.seen_audio
-    return [seen.get(identity) for identity in audio_identities(captioner.encoder, clips)]
-
-
 def _caveats(captioner: Captioner, clips: Sequence[Clip]) -> list[str]:
-    encoder, uses, notes = captioner.encoder, Counter(_uses(captioner, clips)), []
-    if uses["train"]:
-        notes.append(f"not held out: the model was trained on {uses['train']} of these clips")
-    if uses["val"]:
-        notes.append(f"not held out: {uses['val']} of these clips chose this checkpoint")
+    encoder, notes = captioner.encoder, []
+    used = Counter(uses(captioner.checkpoint.seen_audio, encoder, clips))
+    if used["train"]:
+        notes.append(f"not held out: the model was trained on {used['train']} of these clips")
+    if used["val"]:
+        notes.append(f"not held out: {used['val']} of these clips chose this checkpoint")
     if EXTRA_CAPTION_DATA in encoder.caveats:
         notes.append(f"extra caption data: the encoder '{encoder.name}' has learned from captions")
     if HEARD_AUDIOCAPS in encoder.caveats and _look_like_audiocaps(clips):

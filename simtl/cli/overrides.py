@@ -90,6 +90,9 @@ def literal(text: str) -> str:
 
 def _quoted(override: str, sweep: bool) -> str:
     name, _, value = override.partition("=")
+    if name == "data.extra" and not sweep and not re.match(r"\[\s*['\"\]]", value):
+        paths = value.removeprefix("[").removesuffix("]").split(",")
+        return f"{name}=[{','.join(literal(path.strip()) for path in paths)}]"
     if name not in PATH_SETTINGS or value in ("", "null") or value[0] in "'\"":
         return override
     return override if sweep and "," in value and name != "out" else f"{name}={literal(value)}"

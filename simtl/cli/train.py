@@ -39,4 +39,5 @@ def train(
         print(printable(f"{result.model}: validation CIDEr-D {result.validation['cider_d']:.4f}"))
         if result.test:
             show_report(result.test, as_json=False)
+            failed |= bool(result.test.errors) and not settings.data.drop_unreadable
     raise typer.Exit(failed)

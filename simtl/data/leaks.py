@@ -28,11 +28,8 @@ def find_leaks(clips: Sequence[Clip]) -> list[tuple[Clip, Clip]]:
     held_out = [clip for clip in clips if clip.split in ("val", "test")]
     if not training or not held_out:
         return []
-    paths = [clip.path for clip in training + held_out]
-    identities = [
-        digest if isinstance(digest, str) and digest != SILENCE else path
-        for path, digest in zip(paths, remembered(KIND, paths, _digest), strict=True)
-    ]
+    both = training + held_out
+    identities = [d or clip.path for clip, d in zip(both, sound_digests(both), strict=True)]
     copies = defaultdict(list)
     for clip, identity in zip(held_out, identities[len(training) :], strict=True):
         copies[identity].append(clip)
@@ -41,6 +38,12 @@ def find_leaks(clips: Sequence[Clip]) -> list[tuple[Clip, Clip]]:
         for clip, identity in zip(training, identities, strict=False)
         for copy in copies.get(identity, ())
     ]
+
+
+def sound_digests(clips: Sequence[Clip]) -> list[str]:
+    """Of each clip's decoded samples; empty where it is silent or unreadable."""
+    digests = remembered(KIND, [clip.path for clip in clips], _digest)
+    return [digest if isinstance(digest, str) and digest != SILENCE else "" for digest in digests]
 
 
 def unreadable_audio(clips: Sequence[Clip]) -> list[SimtlError]:

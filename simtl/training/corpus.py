@@ -7,14 +7,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from simtl.captioning.testing import audio_identities, missing_clips
+from simtl.captioning.seen import file_marks, marks
+from simtl.captioning.testing import missing_clips
 from simtl.checkpoint import normalise
-from simtl.data import find_leaks, prepare_audiocaps, prepare_clotho
+from simtl.data import prepare_audiocaps, prepare_clotho
 from simtl.encoders import AudioEncoder, FeatureCache
 from simtl.errors import SimtlError, some_of
 from simtl.manifest import SPLITS, Clip, hold_out_validation, read_manifest, with_splits
 from simtl.progress import note
 from simtl.storage import cache_dir
+from simtl.training.leaks import leaked_into_training, learned_before
 from simtl.training.settings import DataSettings
 
 MOST_WORDS = 200
@@ -55,12 +57,16 @@ def read_sources(data: DataSettings) -> dict[str, list[Clip]]:
     return {name: [_normalised(clip, name) for clip in clips] for name, clips in sources.items()}
 
 
-def build_corpus(sources: dict[str, list[Clip]], data: DataSettings, cache: FeatureCache) -> Corpus:
+def build_corpus(
+    sources: dict[str, list[Clip]], data: DataSettings, cache: FeatureCache, seen: dict[str, str]
+) -> Corpus:
+    """`seen` is what the model that the run starts from has already met."""
     main = next(iter(sources))
-    everything = [clip for clips in sources.values() for clip in clips]
     unusable = _missing(sources, cache.encoder)
-    present = [clip for clip in everything if clip.path not in unusable]
-    leaked = _leaked(present, cache.encoder, data.drop_leaks)
+    present = [[clip for clip in clips if clip.path not in unusable] for clips in sources.values()]
+    leaked = leaked_into_training(present, cache.encoder, data.drop_leaks)
+    held_out = [clip for clip in present[0] if seen and clip.split != "train"]
+    learned = learned_before(held_out, seen, cache.encoder, data.drop_leaks)
 
     def kept(name: str, split: str) -> list[Clip]:
         return [
@@ -68,7 +74,7 @@ def build_corpus(sources: dict[str, list[Clip]], data: DataSettings, cache: Feat
             for clip in sources[name]
             if clip.split == split
             and clip.path not in unusable
-            and not (split == "train" and clip.path in leaked)
+            and clip.path not in (leaked if split == "train" else learned)
         ]
 
     cached_views = range(1, data.views + 1) if data.views and not data.fresh_views else [0]
@@ -90,13 +96,13 @@ def build_corpus(sources: dict[str, list[Clip]], data: DataSettings, cache: Feat
             "at least 1 and 2 are needed, so check the paths and splits with `simtl check`"
         )
     used[main] += val
-    records = []
-    seen: dict[str, str] = {}
-    for name, clips in used.items():
-        identities = audio_identities(cache.encoder, clips)
-        seen |= {identity: str(c.split) for identity, c in zip(identities, clips, strict=True)}
-        records.append(_record(name, clips, identities))
-    return Corpus(train, val, [c for c in sources[main] if c.split == "test"], records, seen)
+    records = [
+        _record(name, clips, file_marks(cache.encoder, clips)) for name, clips in used.items()
+    ]
+    for use, clips in (("val", val), ("train", train)):
+        seen = seen | {mark: use for known in marks(cache.encoder, clips) for mark in known}
+    test = [clip for clip in sources[main] if clip.split == "test" and clip.path not in learned]
+    return Corpus(train, val, test, records, seen)
 
 
 def _normalised(clip: Clip, source: str) -> Clip:
@@ -121,21 +127,6 @@ def _missing(sources: dict[str, list[Clip]], encoder: AudioEncoder) -> set[Path]
                 count = f"{len(names)} of {listed[split]} {split} clips"
                 note(f"{name}: no audio for {count}: {some_of(names)}")
     return absent
-
-
-def _leaked(clips: list[Clip], encoder: AudioEncoder, drop: bool) -> set[Path]:
-    pairs = find_leaks(clips)
-    # Precomputed features may come without audio; equal files are leaks all the same.
-    identified = list(zip(clips, audio_identities(encoder, clips), strict=True))
-    held_out = {identity: c for c, identity in identified if identity and c.split != "train"}
-    pairs += [(c, held_out[i]) for c, i in identified if c.split == "train" and i in held_out]
-    leaks = {clip.path: f"{clip.name} = {copy.name} ({copy.split})" for clip, copy in pairs}
-    if leaks:
-        finding = f"training audio is also held out: {some_of(list(leaks.values()), 3)}"
-        if not drop:
-            raise SimtlError(f"{finding}: remove it, or add data.drop_leaks=true to train without")
-        note(f"{finding}: left out of training")
-    return set(leaks)
 
 
 def _record(name: str, clips: list[Clip], identities: list[str]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from lightning.pytorch import LightningModule
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
+from safetensors import SafetensorError
 from torch import Tensor
 
 from simtl.captioning.speaker import Speaker
@@ -48,6 +49,7 @@ class Loop(LightningModule):
             self.learner.load_state_dict(state["weights"])
             self.progress, self.optimiser_state = Progress(**state["progress"]), state["optimiser"]
         self.last_batch = self.plan.epochs * batches.per_epoch
+        self.bar = track(range(self.progress.batches, self.last_batch), "Training")
 
     @property
     def epoch(self) -> float:
@@ -83,14 +85,13 @@ class Loop(LightningModule):
 
     def on_train_start(self) -> None:
         self.started = time.monotonic(), self.progress.batches
-        remaining = range(self.progress.batches, self.last_batch)
-        self.bar = track(remaining, "Training") if self.global_rank == 0 else iter(remaining)
         for row in self.progress.log:
             self.loggers[0].log_metrics(row, int(row["step"]))
         self.loggers[0].save()
 
     def training_step(self, batch: Batch, _: int) -> Tensor:
-        next(self.bar)
+        if self.global_rank == 0:
+            next(self.bar)
         seed = self.folder.settings.seed, self.progress.batches, self.global_rank
         torch.manual_seed(hash(seed))  # for dropout; integers hash alike in every process
         self.progress.batches += 1
@@ -128,10 +129,7 @@ class Loop(LightningModule):
         self.trainer.should_stop = self.done
         if self.global_rank > 0:
             return
-        if scores["cider_d"] == progress.best_score:  # of equals, the one that has learned longer
-            self._save_model(scores)
-        state = {"weights": self.learner.state_dict(), "optimiser": self.optimiser.state_dict()}
-        self.folder.save_state(state | {"progress": asdict(progress)})
+        self._save(scores)
         self.loggers[0].save()
         note(
             f"epoch {self.epoch:.2f}/{self.plan.epochs}  loss {loss:.3f}  "
@@ -150,6 +148,18 @@ class Loop(LightningModule):
         if processes > 1:
             torch.distributed.all_gather_object(shares, shares[0])
         return [shares[i % processes][i // processes] for i in range(len(self.validation))]
+
+    def _save(self, scores: dict[str, float]) -> None:
+        state = {"weights": self.learner.state_dict(), "optimiser": self.optimiser.state_dict()}
+        try:
+            if scores["cider_d"] == self.progress.best_score:  # of equals, the later one
+                self._save_model(scores)
+            self.folder.save_state(state | {"progress": asdict(self.progress)})
+        except (OSError, RuntimeError, SafetensorError) as error:
+            raise SimtlError(
+                f"cannot save to {self.folder.path} ({error.__context__ or error}): "
+                "free some space, and the same command resumes"
+            ) from error
 
     def _save_model(self, scores: dict[str, float]) -> None:
         # A run killed between saving its model and its state may have left a better one.

@@ -45,7 +45,9 @@ def train(settings: Settings) -> Result:
     folder.check()  # before the hours of downloading and encoding
     materials = _gather(settings)
     with folder.claimed():
-        folder.begin(materials.corpus.sources, materials.audio.encoder.hardware.precision)
+        caches = (cache for cache in (materials.audio, materials.text) if cache)
+        encoders = [cache.encoder.fingerprint for cache in caches]
+        folder.begin(materials.corpus.sources, encoders, materials.audio.encoder.hardware.precision)
         if folder.finished:
             note(f"{folder.path} is already trained")
         else:
@@ -76,7 +78,8 @@ def _gather(settings: Settings) -> Materials:
     text = None
     if settings.model.text_branch:
         text = TextCache(load_text_encoder(settings.text_encoder, hardware))
-    corpus = build_corpus(sources, settings.data, audio)
+    seen = load_checkpoint(Path(settings.init).expanduser()).seen_audio if settings.init else {}
+    corpus = build_corpus(sources, settings.data, audio, seen)
     if text:
         text.fill(caption for clip in corpus.train for caption in clip.captions)
     return Materials(corpus, audio, text)

@@ -30,16 +30,25 @@ class RunFolder:
     def check(self) -> None:
         """Refuse a folder that holds anything but this very run."""
         results = (self.model, self.logs, self.predictions, self.scores, self._state)
-        if not any(path.exists() for path in (self.model, self._state)) and self._record.exists():
-            self._read()  # an attempt that saved nothing may be replaced
-        elif self._record.exists():
-            if differences := changes(self._read()["settings"], asdict(self.settings), HARMLESS):
-                raise SimtlError(
-                    f"{self.path} holds a run with other settings ({differences}): "
-                    "choose another out=, or repeat those to resume it"
-                )
-        elif taken := [path for path in results if path.exists()]:
-            raise SimtlError(f"{taken[0]} would be overwritten: choose another out=")
+        if not self._record.exists():
+            if taken := [path for path in results if path.exists()]:
+                raise SimtlError(f"{taken[0]} would be overwritten: choose another out=")
+            return
+        record = self._read()
+        if record["finished"] and not self.model.exists():
+            raise SimtlError(
+                f"{self.path} holds a finished run, less its model: choose another out="
+            )
+        differences = changes(record["settings"], asdict(self.settings), HARMLESS)
+        if differences and self._has_saved:  # an attempt that saved nothing may be replaced
+            raise SimtlError(
+                f"{self.path} holds a run with other settings ({differences}): "
+                "choose another out=, or repeat those to resume it"
+            )
+
+    @property
+    def _has_saved(self) -> bool:
+        return self._state.exists() or self.model.exists()
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -54,8 +63,13 @@ class RunFolder:
                 leftover.unlink()
             yield
 
-    def begin(self, data: list[dict[str, Any]], precision: str) -> None:
-        if self._state.exists() or self.model.exists():
+    def begin(self, data: list[dict[str, Any]], encoders: list[str], precision: str) -> None:
+        if self._has_saved:
+            if self._read()["encoders"] != encoders:
+                raise SimtlError(
+                    f"an encoder's weights have changed since the run in {self.path} began: "
+                    "restore them, or choose another out="
+                )
             if [s["fingerprint"] for s in self._read()["data"]] != [s["fingerprint"] for s in data]:
                 raise SimtlError(
                     f"the clips or captions have changed since the run in {self.path} began: "
@@ -68,6 +82,7 @@ class RunFolder:
                 "settings": asdict(self.settings),
                 "precision": precision,
                 "data": data,
+                "encoders": encoders,
                 "versions": {package: version(package) for package in PACKAGES},
             }
         )

@@ -82,8 +82,6 @@ def _inherit(child: Checkpoint, parent: Checkpoint, source: str) -> None:
     weights["bart.shared.weight"] = torch.cat([table, table.mean(0) + new_words])
     child.model.load_state_dict(weights)
     child.config.training_data = parent.config.training_data + child.config.training_data
-    trained = {digest: use for digest, use in parent.seen_audio.items() if use == "train"}
-    child.seen_audio = parent.seen_audio | child.seen_audio | trained
 
 
 def _findable(source: str) -> str:

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 
+from simtl.audio import read_audio, write_audio
 from simtl.manifest import read_manifest, write_manifest
 
 
@@ -75,3 +76,13 @@ def test_examples_stand_beside_the_truth(cli, toy_model, toy_manifest):
     name, model, truth, *_ = result.out.splitlines()
     assert (name, truth) == ("test/low0.wav", "  truth: A low tone hums")
     assert "hums" in model
+
+
+def test_a_training_clip_is_known_after_conversion(score, clips, tmp_path):
+    write_audio(tmp_path / "copy.flac", read_audio(clips[0].path, 16_000), 16_000)
+    _, report = score([replace(clips[-1], path=tmp_path / "copy.flac"), *clips[-6:]])
+    assert "trained on 1 of these clips" in report["notes"][0]
+
+
+def test_a_split_may_be_spelled_as_manifests_spell_it(score, clips):
+    assert score(clips, "--split", "Validation")[1]["clips"] == 3

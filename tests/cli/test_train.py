@@ -88,3 +88,10 @@ def test_the_papers_experiments_run_from_download_to_scores(
     assert (scores["clips"], scores["clips_listed"]) == (3, 3)
     assert {"bleu_4", "rouge_l", "cider_d"} <= set(scores["scores"])
     assert ("has heard AudioCaps" in result.out) == (dataset == "audiocaps")
+
+
+@pytest.mark.parametrize(
+    "written", ["[~/a.csv, Bäche.csv]", "['~/a.csv','Bäche.csv']", "~/a.csv,Bäche.csv"]
+)
+def test_extra_manifests_need_no_quoting(written):
+    assert read_settings([f"data.extra={written}"])[0].data.extra == ["~/a.csv", "Bäche.csv"]

@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -13,6 +14,7 @@ from safetensors.torch import load_file
 
 import simtl
 from simtl.audio import read_audio, write_audio
+from simtl.encoders import load_audio_encoder
 from simtl.manifest import read_manifest, write_manifest
 from simtl.training import train
 from tests import toy
@@ -180,3 +182,66 @@ def test_a_loss_that_is_not_finite_stops_the_run(run, monkeypatch):
     monkeypatch.setattr("simtl.training.learner.caption_loss", lambda x, *_: x.sum() * torch.nan)
     with pytest.raises(simtl.SimtlError, match=r"not finite in epoch 0\.33"):
         run()
+
+
+def test_a_group_on_both_sides_of_a_split_is_a_leak(run, clips):
+    grouped = [replace(clips[0], group="g"), *clips[1:-1], replace(clips[-1], group="g")]
+    with pytest.raises(simtl.SimtlError, match=r"low0\.wav by its group g"):
+        run(clips=grouped)
+
+
+def test_silence_on_both_sides_is_no_leak(run, clips, tmp_path):
+    for name in ("a.wav", "b.wav"):
+        write_audio(tmp_path / name, np.zeros(8000), toy.RATE)
+    quiet = [
+        replace(clips[0], path=tmp_path / "a.wav"),
+        replace(clips[-1], path=tmp_path / "b.wav"),
+    ]
+    assert run(clips=clips + quiet).captioner.config.training_data[0]["clips"]["train"] == 13
+
+
+def test_clips_that_the_init_model_learned_cannot_be_held_out(run, clips, toy_model):
+    moved = [replace(clips[0], split="val"), *clips[1:]]
+    with pytest.raises(simtl.SimtlError, match=r"init model was trained on .*low0\.wav \(val\)"):
+        run(f"init={toy_model}", clips=moved)
+    result = run(f"init={toy_model}", "data.drop_leaks=true", clips=moved)
+    assert clips[0].path not in [clip.path for clip in result.held_out]
+
+
+def test_a_run_does_not_go_on_with_other_encoder_weights_or_without_its_model(run, monkeypatch):
+    model = run().model
+    with monkeypatch.context() as patch:
+        other = lambda name, hardware, _: load_audio_encoder(name, hardware, "random")  # noqa: E731
+        patch.setattr("simtl.training.run.load_audio_encoder", other)
+        with pytest.raises(simtl.SimtlError, match="weights have changed"):
+            run()
+    shutil.rmtree(model)
+    with pytest.raises(simtl.SimtlError, match="finished run"):
+        run("seed=5")
+
+
+def test_a_terminated_run_does_not_look_like_a_finished_one(run, monkeypatch):
+    def terminate(*_):
+        signal.raise_signal(signal.SIGTERM)
+        return 1.0
+
+    monkeypatch.setattr("simtl.training.loop.rate_factor", terminate)
+    before = signal.getsignal(signal.SIGTERM)
+    with pytest.raises(SystemExit) as stop:
+        run()
+    assert stop.value.code == 143
+    assert signal.getsignal(signal.SIGTERM) == before
+
+
+def test_a_full_disk_gets_one_line_and_the_run_resumes(run):
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    whole = run(out="whole").model
+    for room in (100_000, 2 * (whole / "model.safetensors").stat().st_size):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+        try:
+            with pytest.raises(simtl.SimtlError, match="free some space"):
+                run()
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    torch.testing.assert_close(weights(run().model), weights(whole), rtol=0, atol=0)
