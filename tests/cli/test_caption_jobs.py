@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 
 import pytest
 from safetensors.torch import load_file, save_file
@@ -146,3 +147,15 @@ def test_options_that_cannot_go_together_get_one_line(caption, options, message)
     result = caption("in", *options)
     assert (result.status, result.out, result.err.count("\n")) == (1, "", 1)
     assert message in result.err
+
+
+def test_behind_a_progress_bar_results_still_reach_the_pipe_and_names_stay_text(
+    caption, monkeypatch
+):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    result = caption("in", "[red]gone\x1b[2J.wav")
+    assert len(result.out.splitlines()) == 6
+    assert "Captioning" in result.err
+    assert "[red]gone\\x1b[2J.wav" in result.err
