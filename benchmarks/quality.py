@@ -26,8 +26,9 @@ MINI = Path(__file__).resolve().parents[2] / "shared" / "data" / "audiocaps-mini
 RECIPES = {
     "small": "experiment=small",
     # 575 captions give too few steps for the paper's rate and schedule.
-    "paper": "experiment=paper text_encoder=google-t5/t5-small train.epochs=8 train.lr=1e-4 "
-    "train.projection_lr=1e-3 train.cycle_epochs=16 train.validations_per_epoch=1 train.patience=8",
+    "paper": "experiment=paper text_encoder=google-t5/t5-small train.epochs=7 train.batch_size=16 "
+    "train.lr=1e-4 train.projection_lr=5e-4 train.translator_lr=1e-5 train.warmup_epochs=0.5 "
+    "train.cycle_epochs=14 train.validations_per_epoch=1 train.patience=7",
 }
 SHOWN = ("bleu_4", "rouge_l", "cider_d")
 

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from simtl.errors import SimtlError
 
 if TYPE_CHECKING:
-    from simtl.captioning import Caption, Captioner, load
+    from simtl.captioning import Caption, Captioner, Cue, Match, load
     from simtl.metrics import evaluate
 
-__all__ = ["Caption", "Captioner", "SimtlError", "evaluate", "load"]
+__all__ = ["Caption", "Captioner", "Cue", "Match", "SimtlError", "evaluate", "load"]
 
 
 def __getattr__(name: str) -> Any:

@@ -35,8 +35,8 @@ def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
     if precision not in DTYPES:
         raise SimtlError(f"unknown precision '{precision}': choose auto, fp32 or bf16")
     # Numbered, because each new thread would otherwise take the first GPU.
-    number = torch.cuda.current_device() if device == "cuda" else None
-    return Hardware(torch.device(device, number), precision)
+    number = f":{torch.cuda.current_device()}" if device == "cuda" else ""
+    return Hardware(torch.device(device + number), precision)
 
 
 def _has_bf16(device: str) -> bool:

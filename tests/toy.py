@@ -23,6 +23,7 @@ TINY = [
     "train.batch_size=8",
     "train.lr=1e-2",
     "train.epochs=2",
+    "train.keep_from=0",
     "decoding.max_tokens=8",
 ]
 

@@ -81,7 +81,9 @@ class Captioner:
     ) -> Iterator[Iterator[Cue]]:
         """Each recording's timeline, to be read before the next. Only a bad one's raises."""
         sources, speaker = (self._source(item, sample_rate) for item in audio), self.speaker
-        usual = min((data.get("seconds", 0) for data in self.config.training_data), default=0)
+        usual = min(
+            filter(None, (data["seconds"] for data in self.config.training_data)), default=0
+        )
         cutting, size = Windowing(**windowing), speaker.batch_size
         for windows in analyse(self.encoder, sources, cutting, speaker.describe, size, usual):
             yield merge(Cue(start, end, Caption.best_of(said)) for start, end, said in windows)

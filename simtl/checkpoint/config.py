@@ -13,7 +13,7 @@ MOST_BEAMS, MOST_TOKENS = 64, 500
 @dataclass
 class DecodingConfig:
     beams: int = 4
-    min_tokens: int = 2
+    min_tokens: int = 1
     max_tokens: int = 50
     no_repeat_ngram: int = 3  # 0 allows repeats
     length_penalty: float = 1.0

@@ -5,6 +5,7 @@ import json
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from simtl.captioning.seen import file_marks, marks
@@ -20,6 +21,7 @@ from simtl.training.leaks import leaked_into_training, learned_before
 from simtl.training.settings import DataSettings
 
 MOST_WORDS = 200
+CLIPS_TIMED = 100  # enough for the usual length, which timelines pad short sounds to
 
 
 @dataclass(frozen=True)
@@ -96,9 +98,7 @@ def build_corpus(
             "at least 1 and 2 are needed, so check the paths and splits with `simtl check`"
         )
     used[main] += val
-    records = [
-        _record(name, clips, file_marks(cache.encoder, clips)) for name, clips in used.items()
-    ]
+    records = [_record(name, clips, cache, cached_views[0]) for name, clips in used.items()]
     for use, clips in (("val", val), ("train", train)):
         seen = seen | {mark: use for known in marks(cache.encoder, clips) for mark in known}
     test = [clip for clip in sources[main] if clip.split == "test" and clip.path not in learned]
@@ -129,11 +129,14 @@ def _missing(sources: dict[str, list[Clip]], encoder: AudioEncoder) -> set[Path]
     return absent
 
 
-def _record(name: str, clips: list[Clip], identities: list[str]) -> dict[str, Any]:
+def _record(name: str, clips: list[Clip], cache: FeatureCache, view: int) -> dict[str, Any]:
+    identities, train = file_marks(cache.encoder, clips), [c for c in clips if c.split == "train"]
+    times = [cache.get(clip.path, view).times for clip in train[:: 1 + len(train) // CLIPS_TIMED]]
     content = [(i, clip.split, clip.captions) for i, clip in zip(identities, clips, strict=True)]
     return {
         "source": Path(name).name,  # a shared model should not give away its owner's folders
         "clips": dict(Counter(clip.split for clip in clips)),
-        "training_captions": sum(len(clip.captions) for clip in clips if clip.split == "train"),
+        "training_captions": sum(len(clip.captions) for clip in train),
+        "seconds": round(median(float(t[0] + t[-1]) for t in times), 1) if times else None,
         "fingerprint": hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16],
     }

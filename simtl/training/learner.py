@@ -56,7 +56,8 @@ class Learner(nn.Module):
     def optimiser(self) -> torch.optim.AdamW:
         settings, by_rate = self.settings, defaultdict(list)
         for name, parameter in self.named_parameters():
-            rate = (settings.projection_lr if "_projection." in name else None) or settings.lr
+            own = settings.projection_lr if "_projection." in name else settings.translator_lr
+            rate = settings.lr if own is None or ".bart." in name else own
             share = self.twin.share_of_rate(parameter) if self.twin else 1
             # Twins share memory, so they must never be stepped by the same kernel launch.
             by_rate[rate * share, name.startswith("twin.")].append(parameter)

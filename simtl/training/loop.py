@@ -123,7 +123,8 @@ class Loop(LightningModule):
         progress, distinct = self.progress, len(set(captions))
         loss = progress.log[-1]["loss"]
         self._log({f"val_{k}": v for k, v in scores.items()} | {"val_distinct_captions": distinct})
-        improved = scores["cider_d"] > progress.best_score
+        ripe = progress.batches >= self.plan.keep_from * self.last_batch
+        improved = ripe and scores["cider_d"] > progress.best_score
         if improved:
             progress.best_score, progress.best_batches = scores["cider_d"], progress.batches
         self.trainer.should_stop = self.done

@@ -30,7 +30,8 @@ class TrainSettings:
     batch_size: int = 32  # over all devices
     accumulate: int = 1
     lr: float = 3e-5
-    projection_lr: float | None = None  # by default, `lr`
+    projection_lr: float | None = None  # these two are `lr` by default
+    translator_lr: float | None = None
     cycle_epochs: float = 4
     warmup_epochs: float = 0
     weight_decay: float = 0.01
@@ -42,6 +43,7 @@ class TrainSettings:
     momentum: bool = True  # false: both branches use one set of weights and one optimiser step
     validations_per_epoch: int = 3
     patience: float = 4  # epochs
+    keep_from: float = 0  # the share of training before which no model is kept
     devices: int = 1
 
 
@@ -83,6 +85,7 @@ LIMITS = {
     "train.accumulate": (1, 4096),
     "train.lr": (TINY, 1),
     "train.projection_lr": (TINY, 1),
+    "train.translator_lr": (TINY, 1),
     "train.cycle_epochs": (TINY, math.inf),
     "train.warmup_epochs": (0, 100_000),
     "train.weight_decay": (0, 1000),
@@ -93,6 +96,7 @@ LIMITS = {
     "train.temperature": (TINY, 1000),
     "train.validations_per_epoch": (1, 1000),
     "train.patience": (TINY, math.inf),
+    "train.keep_from": (0, 1),
     "train.devices": (1, 64),
     "decoding.no_repeat_ngram": (0, 100),
     "decoding.length_penalty": (-10, 10),

@@ -76,6 +76,19 @@ def test_twins_that_were_parted_by_a_move_share_their_memory_again():
     assert all(a.data_ptr() == t.data_ptr() for a, t in learner.twin.pairs().items())
 
 
+def test_each_part_steps_at_its_own_rate():
+    learner = make(projection_lr=0.5, translator_lr=0.1, alpha=0.75)
+    rates = {p: group["lr"] for group in learner.optimiser().param_groups for p in group["params"]}
+    parts = (
+        learner.model.bart,
+        learner.model.text_projection,
+        learner.model.translator,
+        learner.twin,
+    )
+    found = [rate for part in parts for rate in {rates[p] for p in part.parameters()}]
+    assert found == pytest.approx([1e-2, 0.5, 0.075, 0.025])
+
+
 def test_padding_does_not_change_the_loss():
     torch.testing.assert_close(make()(batch(longest=9)), make()(batch()))
 

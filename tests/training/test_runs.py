@@ -72,6 +72,13 @@ def test_a_run_past_its_best_epoch_stops_and_keeps_the_best_model(run, cli, toy_
     assert kept["scores"]["cider_d"] == pytest.approx(max(scores))
 
 
+def test_only_models_from_late_in_training_can_be_kept(run):
+    result = run("train.epochs=10", "train.keep_from=0.8", "train.patience=3")
+    scores = logged(result.model, "val_cider_d")
+    assert (len(scores), result.validation["cider_d"]) == (10, max(scores[7:]))
+    assert run("train.keep_from=1", out="last").model.exists()
+
+
 def test_a_killed_run_resumes_with_the_same_command_to_the_same_weights(
     run, toy_manifest, tmp_path, capsys
 ):
