@@ -24,6 +24,9 @@ TINY = [
     "train.lr=1e-2",
     "train.epochs=2",
     "train.keep_from=0",
+    "train.beta=0.5",
+    "train.cycle_epochs=64",
+    "train.patience=32",
     "decoding.max_tokens=8",
 ]
 

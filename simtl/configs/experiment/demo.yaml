@@ -8,5 +8,5 @@ encoder: whisper-tiny
 data:
   views: 0
 train:
-  epochs: 20
-  cycle_epochs: 40
+  epochs: 50
+  cycle_epochs: 100

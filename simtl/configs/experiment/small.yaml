@@ -5,12 +5,15 @@ encoder: convnext
 text_encoder: sentence-transformers/all-MiniLM-L6-v2
 bart: null
 model:
+  steps: 8
   encoder_layers: 1
   decoder_layers: 1
   bart: {width: 192, heads: 4, encoder_layers: 1, decoder_layers: 2, ffn_width: 768}
 train:
-  epochs: 32
+  epochs: 24
   lr: 1e-3
-  cycle_epochs: 64 # training ends at the cycle's low point
+  cycle_epochs: 48 # training ends at the cycle's low point
   validations_per_epoch: 1
-  patience: 32
+  patience: 24
+  keep_from: 0.6
+  beta: 0.95 # on little data, the contrastive loss overfits
