@@ -28,7 +28,8 @@ RECIPES = {
     # 575 captions give too few steps for the paper's rate and schedule.
     "paper": "experiment=paper text_encoder=google-t5/t5-small train.epochs=7 train.batch_size=16 "
     "train.lr=1e-4 train.projection_lr=5e-4 train.translator_lr=1e-5 train.warmup_epochs=0.5 "
-    "train.cycle_epochs=14 train.validations_per_epoch=1 train.patience=7",
+    "train.cycle_epochs=14 train.validations_per_epoch=1 train.patience=7 "
+    "decoding.trained_tokens_only=true",
 }
 SHOWN = ("bleu_4", "rouge_l", "cider_d")
 
@@ -91,9 +92,10 @@ if __name__ == "__main__":
         )
         show(f"seed {seed}, shuffled audio", shuffled[-1])
         if options.recipe == "paper":
-            every_token = replace(captioner.config.decoding, trained_tokens_only=False)
-            unabridged = simtl.Captioner(captioner.checkpoint, captioner.encoder, every_token)
-            show(f"seed {seed}, all BART's tokens", *agreement(captioner, unabridged, test))
+            flipped = not captioner.config.decoding.trained_tokens_only
+            other = replace(captioner.config.decoding, trained_tokens_only=flipped)
+            variant = simtl.Captioner(captioner.checkpoint, captioner.encoder, other)
+            show(f"seed {seed}, trained only {flipped}", *agreement(captioner, variant, test))
         if options.bf16:
             half = simtl.load(model, precision="bf16")
             show(f"seed {seed}, bf16", *agreement(captioner, half, test))

@@ -34,7 +34,7 @@ def save_random_model(folder):
         [saved.EncoderRecord("htsat", "random", encoder.width, encoder.fingerprint)],
         None,
         {"size": words.size, "bart": None, "trained": list(range(TRAINED))},
-        saved.DecodingConfig(min_tokens=TOKENS, max_tokens=TOKENS),
+        saved.DecodingConfig(min_tokens=TOKENS, max_tokens=TOKENS, trained_tokens_only=True),
         0,
         [],
     )

@@ -25,15 +25,15 @@ BATCH, TOKENS, VIEWS, EPOCHS, RATE = 32, 16, 4, 20, 32_000
 WORDS = ["a", "dog", "man", "rain", "wind", "car", "door", "loud", "falls", "then"]  # a token each
 TRAINED_TOKENS = 4_600  # of BART's 50,265, AudioCaps' training captions use 4,589, Clotho's 4,264
 # The matrix products that the method needs, in GFLOP: a step; a clip's TRANSLATOR, BART and
-# 16 tokens of 4 beams; its scores for the untrained tokens; a clip's HTS-AT; a caption's T5.
-STEP, DECODING, OTHER_TOKENS, HEARING, READING = 1180, 12.8, 4.3, 11.8, 3.7
+# 16 tokens of 4 beams; the part of that spent on untrained tokens; a clip's HTS-AT; a caption's T5.
+STEP, DECODING, OTHER_TOKENS, HEARING, READING = 1180, 17.1, 4.3, 11.8, 3.7
 FLOORS = {
     "train": STEP + BATCH * (VIEWS * HEARING + READING) / EPOCHS,
     "train_cached": STEP,
     "caption_32": HEARING + DECODING,
     "caption_1": HEARING + DECODING,
     "decode_cached": DECODING,
-    "decode_all_tokens": DECODING + OTHER_TOKENS,
+    "decode_few_tokens": DECODING - OTHER_TOKENS,
 }
 
 
@@ -108,14 +108,14 @@ def caption(folder, hardware, repeats):
     config["vocabulary"]["trained"] = list(range(TRAINED_TOKENS))
     path.write_text(json.dumps(config))
     captioner = simtl.load(path.parent, device=str(hardware.device), precision=hardware.precision)
-    every_token = replace(captioner.config.decoding, trained_tokens_only=False)
-    unabridged = simtl.Captioner(captioner.checkpoint, captioner.encoder, every_token)
+    few_tokens = replace(captioner.config.decoding, trained_tokens_only=True)
+    abridged = simtl.Captioner(captioner.checkpoint, captioner.encoder, every_token)
     frames = [captioner.encoder.hear(wave) for wave in waves]
     return {
         "caption_32": seconds(lambda: captioner.caption(waves, RATE), repeats) / BATCH,
         "caption_1": seconds(lambda: captioner.caption(waves[0], RATE), 2 * repeats),
         "decode_cached": seconds(lambda: captioner.speaker.describe(frames), repeats) / BATCH,
-        "decode_all_tokens": seconds(lambda: unabridged.speaker.describe(frames), repeats) / BATCH,
+        "decode_few_tokens": seconds(lambda: abridged.speaker.describe(frames), repeats) / BATCH,
     }
 
 
@@ -153,7 +153,7 @@ def compare(options):
         "caption_32": many["clip_s"],
         "caption_1": plain("caption", 1, 2 * options.repeats)[0]["clip_s"],
         "decode_cached": many["clip_with_cached_features_s"],
-        "decode_all_tokens": many["clip_with_cached_features_s"],
+        "decode_few_tokens": many["clip_with_cached_features_s"],
     }
     return {
         "ratios": {work: theirs[work] / ours[work] for work in FLOORS},

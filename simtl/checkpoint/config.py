@@ -17,7 +17,7 @@ class DecodingConfig:
     max_tokens: int = 50
     no_repeat_ngram: int = 3  # 0 allows repeats
     length_penalty: float = 1.0
-    trained_tokens_only: bool = True  # choose among the tokens of the training captions
+    trained_tokens_only: bool = False  # faster: choose among the training captions' tokens
 
     def __post_init__(self) -> None:
         if not 1 <= self.beams <= MOST_BEAMS:

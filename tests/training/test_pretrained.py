@@ -35,9 +35,9 @@ def model(bart, toy_manifest, tmp_path_factory):
 
 
 def test_choosing_among_trained_tokens_gives_the_whole_vocabularys_captions(model):
-    narrow, sounds = simtl.load(model, precision="fp32"), [toy.sound(k) for k in toy.CAPTIONS]
-    decoding = replace(narrow.config.decoding, trained_tokens_only=False)
-    whole = Captioner(narrow.checkpoint, narrow.encoder, decoding)
+    whole, sounds = simtl.load(model, precision="fp32"), [toy.sound(k) for k in toy.CAPTIONS]
+    decoding = replace(whole.config.decoding, trained_tokens_only=True)
+    narrow = Captioner(whole.checkpoint, whole.encoder, decoding)
     assert narrow.speaker.vocabulary.size < 40 < 50_000 < whole.speaker.vocabulary.size
     said = [[c.text for c in captioner.caption(sounds, toy.RATE)] for captioner in (narrow, whole)]
     assert said[0] == said[1]
@@ -48,6 +48,7 @@ def test_fine_tuning_adds_new_words_and_keeps_the_old(model, toy_manifest, tmp_p
     clips = [replace(c, captions=("a zebra brays",)) for c in read_manifest(toy_manifest)]
     write_manifest(clips, tmp_path / "new.csv")
     overrides = [f"init={model}", SHAPE, "train.epochs=12", "train.lr=3e-2", "score_test=false"]
+    overrides.append("decoding.trained_tokens_only=true")
     tuned = simtl.load(train(toy.settings(tmp_path / "new.csv", tmp_path / "o", *overrides)).model)
     assert tuned.caption(toy.sound("low"), toy.RATE).text == "a zebra brays"
     assert set(simtl.load(model).config.vocabulary["trained"]) < set(
