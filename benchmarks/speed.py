@@ -109,7 +109,7 @@ def caption(folder, hardware, repeats):
     path.write_text(json.dumps(config))
     captioner = simtl.load(path.parent, device=str(hardware.device), precision=hardware.precision)
     few_tokens = replace(captioner.config.decoding, trained_tokens_only=True)
-    abridged = simtl.Captioner(captioner.checkpoint, captioner.encoder, every_token)
+    abridged = simtl.Captioner(captioner.checkpoint, captioner.encoder, few_tokens)
     frames = [captioner.encoder.hear(wave) for wave in waves]
     return {
         "caption_32": seconds(lambda: captioner.caption(waves, RATE), repeats) / BATCH,
