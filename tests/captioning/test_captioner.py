@@ -116,6 +116,7 @@ def test_a_wrong_model_folder_gets_one_line(toy_model, tmp_path, damage, message
 def test_a_checkpoint_says_what_it_was_trained_on(captioner, toy_model, toy_manifest):
     [source] = captioner.config.training_data
     assert (source["source"], source["clips"]) == ("manifest.csv", {"train": 12, "val": 3})
+    assert source["seconds"] == 1.0
     assert source["fingerprint"] in (toy_model / "README.md").read_text()
     assert str(toy_manifest.parent) not in (toy_model / "config.json").read_text()
 
