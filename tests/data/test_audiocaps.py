@@ -172,7 +172,7 @@ def test_a_blocked_run_stops_and_the_next_tries_other_videos(server, tmp_path, m
 
 def test_youtube_without_the_extra_says_how_to_get_it(server, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "yt_dlp", None)
-    with pytest.raises(SimtlError, match=r"simtl\[youtube\]"):
+    with pytest.raises(SimtlError, match=r"pip install yt-dlp"):
         prepare_audiocaps(tmp_path, youtube=True)
 
 

@@ -45,12 +45,12 @@ def test_choosing_among_trained_tokens_gives_the_whole_vocabularys_captions(mode
 
 
 def test_fine_tuning_adds_new_words_and_keeps_the_old(model, toy_manifest, tmp_path):
-    clips = [replace(c, captions=("a zebra brays",)) for c in read_manifest(toy_manifest)]
+    clips = [replace(c, captions=("one horse runs",)) for c in read_manifest(toy_manifest)]
     write_manifest(clips, tmp_path / "new.csv")
-    overrides = [f"init={model}", SHAPE, "train.epochs=12", "train.lr=3e-2", "score_test=false"]
+    overrides = [f"init={model}", SHAPE, "train.epochs=24", "train.lr=2e-2", "score_test=false"]
     overrides.append("decoding.trained_tokens_only=true")
     tuned = simtl.load(train(toy.settings(tmp_path / "new.csv", tmp_path / "o", *overrides)).model)
-    assert tuned.caption(toy.sound("low"), toy.RATE).text == "a zebra brays"
+    assert tuned.caption(toy.sound("low"), toy.RATE).text == "one horse runs"
     assert set(simtl.load(model).config.vocabulary["trained"]) < set(
         tuned.config.vocabulary["trained"]
     )
