@@ -48,7 +48,7 @@ def test_a_clip_through_the_cache_and_straight_from_the_file_gets_the_same_capti
     assert cached == [caption.text for caption in captioner.caption(c.path for c in unseen)]
 
 
-@pytest.mark.parametrize("seconds", [0.05, 0.1, 29, 75])
+@pytest.mark.parametrize("seconds", [0.05, 0.1, 29, 600])
 def test_clips_of_any_length_are_captioned(captioner, seconds):
     assert captioner.caption(toy.sound("low", seconds=seconds), toy.RATE).text
 
