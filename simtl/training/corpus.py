@@ -42,10 +42,8 @@ def read_sources(data: DataSettings) -> dict[str, list[Clip]]:
         if name == "clotho":
             clips = prepare_clotho(root, data.offline)
         else:
-            name, clips = (
-                f"{name} v{data.version}",
-                prepare_audiocaps(root, data.offline, data.version),
-            )
+            name += f" v{data.version}"
+            clips = prepare_audiocaps(root, data.offline, data.version)
     else:
         raise SimtlError(
             "there is nothing to train on: add data.manifest=FILE.csv, "

@@ -25,10 +25,13 @@ from simtl.training.starting import starting_point
 @dataclass(frozen=True)
 class Result:
     model: Path
-    validation: dict[str, float]
     test: Report | None
     captioner: Captioner
     held_out: list[Clip]
+
+    @property
+    def validation(self) -> dict[str, float]:
+        return self.captioner.config.scores["val"]
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,7 @@ def train(settings: Settings) -> Result:
             report.save_predictions(folder.predictions)
             report.save_scores(folder.scores)
     held_out = materials.corpus.val + materials.corpus.test
-    return Result(folder.model, captioner.config.scores["val"], report, captioner, held_out)
+    return Result(folder.model, report, captioner, held_out)
 
 
 def _gather(settings: Settings) -> Materials:
