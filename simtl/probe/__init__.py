@@ -1,0 +1,1 @@
+"""Sound classification: what an encoder or a front end hears."""
