@@ -28,12 +28,13 @@ class Speaker:
         self.device, self.run = hardware.device, Inference(hardware.dtype)
         self.batch_size = ROWS_AT_ONCE[hardware.device.type] // self.decoding.beams
 
+    @torch.inference_mode()
     def describe(self, clips: Sequence[Frames]) -> list[list[tuple[str, float]]]:
         """For up to `batch_size` clips, each one's captions and their scores, best first."""
         if not clips:
             return []
-        audio = self._stack([clip.values for clip in clips])
-        found = beam_search(self.model, audio, self.vocabulary, self.decoding, self.run)
+        cache, _ = self.model(self._stack([clip.values for clip in clips]), None, self.run)
+        found = beam_search(self.model.bart, cache, self.vocabulary, self.decoding, self.run)
         if not all(found):
             raise SimtlError("the model gives no caption any probability: its weights are damaged")
         return [[(self.vocabulary.decode(h.tokens), h.score) for h in clip] for clip in found]

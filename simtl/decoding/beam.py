@@ -7,7 +7,8 @@ from torch import Tensor
 
 from simtl.checkpoint import DecodingConfig, Vocabulary
 from simtl.decoding.rules import token_rules
-from simtl.model import Runner, SimTLNet
+from simtl.model import Runner
+from simtl.model.bart import Bart, DecoderCache
 
 
 class Hypothesis(NamedTuple):
@@ -17,10 +18,10 @@ class Hypothesis(NamedTuple):
 
 @torch.inference_mode()
 def beam_search(
-    model: SimTLNet, audio: Tensor, vocabulary: Vocabulary, config: DecodingConfig, run: Runner
+    bart: Bart, cache: DecoderCache, vocabulary: Vocabulary, config: DecodingConfig, run: Runner
 ) -> list[list[Hypothesis]]:
-    """Audio features (clips, steps, width) -> each clip's hypotheses, best first."""
-    cache, _ = model(audio, None, run)
+    """Each encoded clip's hypotheses, best first. The search uses up `cache`."""
+    audio = cache.audio[0][0]  # a row for each clip
     rules, beams, start = token_rules(config, vocabulary), config.beams, len(vocabulary.prompt)
     finished: list[list[Hypothesis]] = [[] for _ in audio]
     searching = finished  # the clips still in the batch
@@ -29,7 +30,7 @@ def beam_search(
     totals = audio.new_zeros(len(audio), 1)
 
     for length in range(1, config.max_tokens + 1):
-        scores = model.bart.next_token_scores(fresh, cache, run)
+        scores = bart.next_token_scores(fresh, cache, run)
         for rule in rules:
             rule(tokens, scores)
         # Each beam can end only once, so twice `beams` candidates leave enough to go on with.

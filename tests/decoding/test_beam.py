@@ -35,9 +35,14 @@ def tiny(tmp_path_factory):
     return pair(folder)
 
 
+def search(model, audio, vocabulary, config):
+    run = Inference()
+    return beam_search(model.bart, model(audio, None, run)[0], vocabulary, config, run)
+
+
 def compare(models, audio, config):
     ours, vocabulary, theirs = models
-    found = beam_search(ours, audio, vocabulary, config, Inference())
+    found = search(ours, audio, vocabulary, config)
     generated = theirs.generate(
         inputs_embeds=audio,
         decoder_input_ids=torch.tensor([vocabulary.prompt] * len(audio)),
@@ -89,6 +94,6 @@ def test_bart_base_gives_what_generate_gives():
 def test_more_beams_than_there_are_words_still_gives_captions(tiny):
     ours, vocabulary, _ = tiny
     config = DecodingConfig(beams=40, max_tokens=20, no_repeat_ngram=1)
-    for clip in beam_search(ours, torch.randn(2, 5, 32), vocabulary, config, Inference()):
+    for clip in search(ours, torch.randn(2, 5, 32), vocabulary, config):
         assert clip
         assert all(len(set(tokens)) == len(tokens) for _, tokens in clip)
