@@ -1,0 +1,90 @@
+"""Everything that decides a network and its training."""
+
+from dataclasses import dataclass
+
+from simtl.errors import SimtlError
+
+FRONT_ENDS = ("mel", "sinc", "orthsinc")
+BACK_ENDS = ("cnn", "lenet", "alexnet", "vgg", "mobilenetv3", "seresnext", "aasist")
+CHOICES = {
+    "front_end": FRONT_ENDS,
+    "back_end": BACK_ENDS,
+    "optimiser": ("adam", "sgd"),
+    "schedule": ("cosine", "tenths"),
+}
+LIMITS = {
+    "sample_rate": (1000, 192_000),
+    "window": (0.01, 60),
+    "kernel": (16, 16_384),
+    "hop": (1, 16_384),
+    "pool": (1, 1024),
+    "filters": (8, 512),
+    "width": (0.05, 2),
+    "epochs": (1, 100_000),
+    "batch_size": (2, 4096),
+    "lr": (1e-8, 10),
+    "front_lr_share": (0, 1000),
+    "weight_decay": (0, 1),
+    "noise": (0, 10),
+    "penalty": (0, 1000),
+    "seed": (0, 2**32 - 1),
+}
+FEWEST_STEPS, MOST_STEPS = 8, 20_000
+
+
+@dataclass(frozen=True)
+class NetSettings:
+    """The defaults are a small CNN on log-mel."""
+
+    front_end: str = "mel"
+    back_end: str = "cnn"
+    sample_rate: int = 16_000
+    window: float = 2.0  # seconds that the network hears at once
+    kernel: int = 512  # samples in a filter, or in the mel bank's FFT
+    hop: int = 256  # samples between frames
+    pool: int = 1  # frames whose power is averaged into one step
+    filters: int = 40
+    width: float = 1.0  # of the back end's published channels; cnn and lenet have one size
+
+    epochs: int = 30  # each takes one random window from every clip
+    batch_size: int = 16
+    optimiser: str = "adam"
+    lr: float = 0.003
+    schedule: str = "cosine"  # or `tenths`: divided by ten every ten epochs
+    front_lr_share: float = 0.1  # the filters' rate, as a share of lr
+    weight_decay: float = 0.0  # of the back end
+    noise: float = 0.0  # Gaussian, up to this share of a window's root mean square
+    spec_augment: bool = True
+    penalty: float = 0.1  # lambda, the weight of orthsinc's orthogonality penalty
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name, choices in CHOICES.items():
+            if (value := getattr(self, name)) not in choices:
+                raise SimtlError(f"unknown {name} '{value}': choose {', '.join(choices)}")
+        for name, (least, most) in LIMITS.items():
+            if not least <= (value := getattr(self, name)) <= most:
+                raise SimtlError(f"{name} cannot be {value}: give {least} to {most}")
+        if self.hop > self.kernel:
+            raise SimtlError(
+                f"a hop of {self.hop} skips samples: give at most the kernel, {self.kernel}"
+            )
+        if not FEWEST_STEPS <= self.steps <= MOST_STEPS:
+            raise SimtlError(
+                f"a window of {self.window} s has {max(self.steps, 0)} steps: change window, hop "
+                f"or pool to give {FEWEST_STEPS} to {MOST_STEPS}"
+            )
+
+    @property
+    def samples(self) -> int:
+        """In one window."""
+        return round(self.window * self.sample_rate)
+
+    @property
+    def steps(self) -> int:
+        """In one window, as the back end sees it."""
+        return ((self.samples - self.kernel) // self.hop + 1) // self.pool
+
+    def channels(self, published: int) -> int:
+        """A layer's size at this width, in the eights that vector instructions take."""
+        return 8 * max(1, round(published * self.width / 8))
