@@ -6,7 +6,6 @@ from functools import partial
 from tempfile import TemporaryFile
 from typing import Any
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn

@@ -37,7 +37,7 @@ class TrainingWindows:
         self.batches_an_epoch = max(1, len(self.clips) // settings.batch_size)
 
     def epoch(self) -> list[NDArray[np.int64]]:
-        """Batches of clip numbers. The remainder is spread over them: a batch of one has no norm."""
+        """Batches of clip numbers. They share the remainder, as a batch of one has no norm."""
         return np.array_split(self.random.permutation(len(self.clips)), self.batches_an_epoch)
 
     def energies(self, batch: NDArray[np.int64]) -> Tensor:
