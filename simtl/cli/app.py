@@ -6,6 +6,7 @@ import sys
 import typer
 
 from simtl.cli.ablate import ablate
+from simtl.cli.audit import audit
 from simtl.cli.caption import caption
 from simtl.cli.check import check
 from simtl.cli.compare import compare
@@ -35,6 +36,7 @@ app.command()(test)
 app.command()(evaluate)
 app.command()(compare)
 app.command()(check)
+app.command()(audit)
 app.command()(doctor)
 app.add_typer(data, name="data")
 

@@ -1,0 +1,88 @@
+"""What can be told of a recording without knowing what it is a recording of."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from simtl.audio import Samples
+from simtl.audit.fingerprint import power_spectra
+
+STEP_SECONDS = 0.01
+SILENCE_DB = 40  # under the loudest step
+SPECTRUM_SECONDS = 0.032
+LOUD_DB = 25  # only frames this close to the loudest show what the channel can carry
+EMPTY_DB = -96  # white noise at this level: 5 dB over the rounding noise of 16-bit samples
+RANGE_DB = 85  # whatever lies this far under the spectrum's peak is empty too
+BINS_A_BAND = 4
+
+Value = float | str | None  # None where the file does not say
+
+
+@dataclass(frozen=True)
+class Cue:
+    title: str
+    form: str  # how a value is written
+    rival: str  # why a class may differ in this cue with no fault in the data
+
+    def show(self, value: Value) -> str:
+        return "unknown" if value is None else self.form.format(value)
+
+
+BY_SOURCE = "The classes may come from different sources, in real use too."
+SPECTRUM = "Some sounds have no high frequencies, or only a few partials, on any channel."
+SILENT = "Short sounds leave silence in a clip of any origin."
+CUES = {
+    "duration": Cue("duration", "{:.2f} s", "Some sounds simply last longer than others."),
+    "rate": Cue("sample rate", "{:,.0f} Hz", BY_SOURCE),
+    "channels": Cue("channels", "{:.0f}", BY_SOURCE),
+    "codec": Cue("codec", "{}", BY_SOURCE),
+    "bandwidth": Cue("bandwidth", "{:,.0f} Hz", SPECTRUM),
+    "spectral_holes": Cue("codec holes", "{:.1%}", SPECTRUM),
+    "loudness": Cue("loudness", "{:.1f} dB", "Some sounds are louder, or steadier, than others."),
+    "leading_silence": Cue("leading silence", "{:.2f} s", SILENT),
+    "trailing_silence": Cue("trailing silence", "{:.2f} s", SILENT),
+}
+STATED = ("rate", "channels", "codec")  # by the file's header; the others are measured
+
+
+def measure(wave: Samples, rate: int) -> dict[str, Value]:
+    """Of digital silence, only the duration is known."""
+    found: dict[str, Value] = {"duration": round(len(wave) / rate, 3)}
+    if power := float(np.einsum("i,i", wave, wave, dtype=np.float64)) / len(wave):
+        start, end = sounding(wave, rate)
+        found["loudness"] = round(10 * np.log10(power), 3)
+        found["leading_silence"] = round(start / rate, 2)
+        found["trailing_silence"] = round((len(wave) - end) / rate, 2)
+        found |= _channel(wave, rate)
+    return found
+
+
+def sounding(wave: Samples, rate: int) -> tuple[int, int]:
+    """The samples between the leading and the trailing silence."""
+    step = max(1, round(STEP_SECONDS * rate))
+    steps = wave[: len(wave) // step * step].reshape(-1, step)
+    energy = steps.var(axis=1)  # a constant offset is silent too
+    loud = np.flatnonzero(energy >= energy.max() * 10 ** (-SILENCE_DB / 10))
+    return int(loud[0]) * step, len(wave) if loud[-1] == len(steps) - 1 else int(
+        loud[-1] + 1
+    ) * step
+
+
+def _channel(wave: Samples, rate: int) -> dict[str, Value]:
+    """Lossy codecs cut off the top of the spectrum, and empty bands below it now and then."""
+    size = 2 * BINS_A_BAND * max(1, round(SPECTRUM_SECONDS * rate / (2 * BINS_A_BAND)))
+    bands = [
+        sum(block[:, 1 + k :: BINS_A_BAND] for k in range(BINS_A_BAND))
+        for block in power_spectra(wave, size, size)
+    ]
+    power = np.concatenate(bands) / (BINS_A_BAND * size * 3 / 8)  # 3/8: the Hann window's power
+    totals = power.sum(axis=1)
+    levels = 10 * np.log10(power[totals >= totals.max() * 10 ** (-LOUD_DB / 10)] + 1e-15)
+    usual = levels.mean(axis=0)
+    empty = max(EMPTY_DB, usual.max() - RANGE_DB)
+    if usual.max() <= empty + 10:
+        return {}
+    top = np.flatnonzero(usual > empty + 5)[-1] + 1
+    carried = levels[:, levels.max(axis=0) > empty + 25]
+    holes = round(float(np.mean(carried < empty + 5)), 4) if carried.size else None
+    return {"bandwidth": float(top * BINS_A_BAND * rate / size), "spectral_holes": holes}

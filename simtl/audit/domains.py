@@ -1,0 +1,125 @@
+"""A model's score in each domain or dataset, and the class prior of unlabelled audio."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simtl.audit.groups import Interval, group_intervals, group_numbers
+from simtl.audit.passport import in_order
+from simtl.audit.shift import correct_posteriors, covariate_prior, equal_error_rate, estimate_prior
+from simtl.audit.subjects import ProbeSubject, Subject
+from simtl.errors import SimtlError, some_of
+from simtl.manifest import Clip, read_table
+from simtl.manifest.columns import PATH_COLUMNS, audiocaps_name
+from simtl.manifest.table import column_name
+from simtl.metrics.measure import Floats, Measure
+
+DOMAIN = "domain"
+LABEL_SHIFT = "each class sounds as it did in training, and only the classes' shares have changed"
+
+
+@dataclass(frozen=True)
+class Score:
+    clips: int
+    value: float
+    interval: Interval
+    equal_error_rate: float | None  # for a probe of two classes, where both are present
+
+
+@dataclass(frozen=True)
+class Prior:
+    source: str  # the audio that it is estimated from
+    clips: int
+    assumption: str
+    classes: list[str]
+    trained: list[float]
+    estimated: list[float]
+    under_covariate_shift: list[float]
+    counted: list[float] | None  # from the labels, where there are any; never used to estimate
+    score: float | None  # before and after the correction, if there are labels
+    corrected_score: float | None
+    corrected_posteriors: dict[str, list[float]] | None  # by path, if there are no labels
+
+
+def read_domains(manifest: Path, clips: Sequence[Clip], column: str | None) -> dict[Path, str]:
+    """Each clip's cell in `column`; by default, in the column `domain` if there is one."""
+    table = read_table(manifest, (*PATH_COLUMNS, "youtube_id"))
+    wanted, names = column_name(column or DOMAIN), table.first_of(PATH_COLUMNS)
+    if wanted not in table.columns:
+        if column is None:
+            return {}
+        raise SimtlError(f"{manifest} has no column {column}: choose {some_of(table.columns, 12)}")
+    cells: dict[str, str] = {}
+    for row in table.rows:
+        name = row.cells[names] if names else f"{audiocaps_name(row)}.wav"
+        if (cell := row.cells[wanted].strip()) and cells.setdefault(name, cell) != cell:
+            both = f"{wanted} {cells[name]} and {wanted} {cell}"
+            raise SimtlError(f"{table.at(row)}: {name} is in both {both}; keep it in one")
+    return {clip.path: cells[clip.name] for clip in clips if clip.name in cells}
+
+
+def scores_by(
+    names: Sequence[str], subject: Subject, clips: Sequence[Clip], outputs: Sequence[Any]
+) -> dict[str, Score]:
+    """The clips are scored together, so that CIDEr-D weighs words alike under every name."""
+    measure, groups, members = (
+        subject.score(outputs, clips),
+        group_numbers(clips),
+        defaultdict(list),
+    )
+    for index, name in enumerate(names):
+        members[name].append(index)
+    scores = {}
+    for name in sorted(members, key=in_order):
+        rows = members[name]
+        part = Measure(measure.counts[rows], measure.formula)
+        [interval] = group_intervals([part], groups[rows])
+        rate = _error_rate(subject, [clips[i] for i in rows], [outputs[i] for i in rows])
+        scores[name] = Score(len(rows), part.corpus, interval, rate)
+    return scores
+
+
+def _error_rate(subject: Subject, clips: Sequence[Clip], outputs: Sequence[Any]) -> float | None:
+    if not isinstance(subject, ProbeSubject) or subject.model.multi_label:
+        return None
+    truth = subject.truth(clips)
+    if truth.shape[1] != 2 or np.ptp(truth[:, 1]) == 0:
+        return None
+    # The odds keep their order where one posterior has rounded to 1.
+    odds = np.diff(np.log(np.array(outputs, float) + 1e-300), axis=1)[:, 0]
+    return equal_error_rate(odds, truth[:, 1])
+
+
+def find_prior(
+    subject: ProbeSubject, source: str, clips: Sequence[Clip], outputs: Sequence[Floats]
+) -> Prior:
+    posteriors, trained = np.array(outputs, float), np.asarray(subject.model.prior, float)
+    if subject.model.multi_label:  # each class is then a choice of its own, between yes and no
+        pairs, assumed = (np.stack([p, 1 - p], axis=-1) for p in (posteriors, trained))
+        likeliest = estimate_prior(pairs, assumed)
+        estimated, corrected = (
+            likeliest[:, 0],
+            correct_posteriors(pairs, assumed, likeliest)[..., 0],
+        )
+    else:
+        estimated = estimate_prior(posteriors, trained)
+        corrected = correct_posteriors(posteriors, trained, estimated)
+    labelled = all(map(subject.answer, clips))
+    by_path = dict(zip((clip.name for clip in clips), corrected.round(6).tolist(), strict=True))
+    return Prior(
+        source,
+        len(clips),
+        LABEL_SHIFT,
+        list(subject.model.classes),
+        trained.tolist(),
+        estimated.tolist(),
+        covariate_prior(posteriors).tolist(),
+        subject.truth(clips).mean(axis=0).tolist() if labelled else None,
+        subject.score(outputs, clips).corpus if labelled else None,
+        subject.score(list(corrected), clips).corpus if labelled else None,
+        None if labelled else by_path,
+    )

@@ -1,0 +1,72 @@
+"""An audit as one HTML page that needs no other file, with its JSON beside it."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from simtl.audit.cues import CUES, STATED
+from simtl.audit.effects import TITLES
+from simtl.audit.findings import counted, span
+from simtl.audit.results import Audit
+from simtl.errors import SimtlError
+from simtl.progress import printable
+from simtl.storage import save_text
+
+MOST_ROWS = 200  # of a table; the JSON has them all
+OUR_FILES = re.compile(rb'<!doctype html>\s*<!-- simtl audit -->|\{\s*"format": "simtl audit ')
+
+
+def report_html(audit: Audit) -> str:
+    """Every value is escaped, and the page's own policy forbids scripts and requests."""
+    pages = Environment(
+        loader=PackageLoader("simtl.audit", "page"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=lambda value: value if isinstance(value, Markup) else printable(value),
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.globals.update(CUES=CUES, STATED=STATED, TITLES=TITLES, MOST_ROWS=MOST_ROWS)
+    pages.globals.update(counted=counted, span=span, Axis=Axis)
+    return pages.get_template("report.html").render(audit=audit)
+
+
+def report_files(path: str | os.PathLike[str]) -> tuple[Path, Path]:
+    """The page and its JSON. An earlier report may be replaced, and nothing else."""
+    page = Path(path).expanduser()
+    if page.suffix.lower() not in (".html", ".htm"):
+        raise SimtlError(f"cannot write the report to {page}: give -o a name that ends in .html")
+    files = page, page.with_suffix(".json")
+    for file in files:
+        if file.exists() and not _is_replaceable(file):
+            raise SimtlError(f"{file} was not written by simtl audit: give -o another name")
+    return files
+
+
+def save_report(audit: Audit, path: str | os.PathLike[str]) -> tuple[Path, Path]:
+    page, data = report_files(path)
+    save_text(page, report_html(audit))
+    save_text(data, audit.as_json())
+    return page, data
+
+
+def _is_replaceable(file: Path) -> bool:
+    if not file.is_file():
+        return False
+    with file.open("rb") as stream:
+        return not (start := stream.read(100)) or bool(OUR_FILES.match(start))
+
+
+class Axis:
+    """Places values along a plot that has room for all of `values`."""
+
+    def __init__(self, values: Iterable[float]) -> None:
+        self.low, *_, self.high = sorted([*values] * 2 or [0, 0])
+
+    def __call__(self, value: float) -> str:
+        width = self.high - self.low
+        return f"{100 * (value - self.low) / width if width else 50:.1f}%"

@@ -1,0 +1,63 @@
+"""Everything that an audit found."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from simtl.audit.domains import Prior, Score
+from simtl.audit.effects import Effect
+from simtl.audit.leaks import Leak
+from simtl.audit.passport import Page
+from simtl.audit.shortcuts import Shortcut
+
+FORMAT = "simtl audit 1"
+Level = Literal["fault", "warning", "note", "clear"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Level
+    topic: Literal["leaks", "shortcuts", "interventions", "shift"]
+    title: str
+    measured: str
+    supports: str
+    competing: str  # the explanation that the measurement does not rule out
+
+
+@dataclass
+class Trial:
+    """What a model did with the held-out clips."""
+
+    name: str
+    metric: str
+    tested_on: str
+    score: Score
+    trained_on: list[str]  # tested clips that the model has met in training
+    intervened_on: int = 0
+    interventions: dict[str, Effect] = field(default_factory=dict)
+    domains: dict[str, Score] = field(default_factory=dict)
+    datasets: dict[str, Score] = field(default_factory=dict)
+    prior: Prior | None = None
+
+
+@dataclass
+class Audit:
+    manifest: str
+    findings: list[Finding]  # gravest first
+    notes: list[str]  # what was left out, and why
+    unreadable: list[str]
+    kept_apart: str  # "splits", "folds" or "groups": what a leak crosses
+    leak_details: list[Leak]
+    shortcuts: dict[str, Shortcut]  # by what is predicted: "label", "caption words" or "split"
+    passport: dict[str, dict[str, Page]]
+    model: Trial | None
+
+    @property
+    def leaks(self) -> list[tuple[str, str]]:
+        return [leak.paths for leak in self.leak_details]
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"format": FORMAT, "leaks": self.leaks, **asdict(self)}
+
+    def as_json(self) -> str:
+        return json.dumps(self.as_dict(), indent=2, allow_nan=False) + "\n"

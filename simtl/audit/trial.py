@@ -1,0 +1,76 @@
+"""The part of an audit that needs a model."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from simtl.audit.domains import find_prior, scores_by
+from simtl.audit.effects import measure_effects
+from simtl.audit.passport import UNKNOWN
+from simtl.audit.results import Trial
+from simtl.audit.subjects import ProbeSubject, Subject
+from simtl.errors import SimtlError
+from simtl.manifest import Clip
+
+FEWEST_CLIPS = 2  # for CIDEr-D, and for a clip to have another's audio
+
+
+def held_out(subject: Subject, source: str, clips: Sequence[Clip]) -> tuple[str, list[Clip]]:
+    """The test split, else val, else the clips that are new to the model, else all."""
+    usable = [clip for clip in clips if subject.answer(clip)]
+    if len(usable) < FEWEST_CLIPS:
+        needed = (
+            "a label that the probe knows" if isinstance(subject, ProbeSubject) else "a caption"
+        )
+        raise SimtlError(
+            f"{source} has {len(usable)} readable clips with {needed}: "
+            f"give {FEWEST_CLIPS} or more, or leave out --model"
+        )
+    for split in ("test", "val"):
+        if len(chosen := [clip for clip in usable if clip.split == split]) >= FEWEST_CLIPS:
+            return f"the {split} split", chosen
+    new = [clip for clip, met in zip(usable, subject.has_met(usable), strict=True) if not met]
+    if FEWEST_CLIPS <= len(new) < len(usable):
+        return "the clips that it was not trained on", new
+    return "the whole manifest", usable
+
+
+def try_model(
+    subject: Subject,
+    name: str,
+    datasets: Mapping[str, Sequence[Clip]],
+    domains: Mapping[Path, str],
+    unlabelled: tuple[str, Sequence[Clip]] | None,
+    most_clips: int,
+    notes: list[str],
+) -> Trial:
+    """The first of `datasets` is the one under audit."""
+    chosen = {source: held_out(subject, source, clips) for source, clips in datasets.items()}
+    outputs = {source: subject.hear_files(clips) for source, (_, clips) in chosen.items()}
+    scores = {}
+    for source, (_, clips) in chosen.items():
+        scores |= scores_by([source] * len(clips), subject, clips, outputs[source])
+        if unscored := sum(not subject.answer(clip) for clip in datasets[source]):
+            notes.append(
+                f"{unscored:,} clips of {source} have no answer that the model could give."
+            )
+
+    first = next(iter(datasets))
+    (tested_on, clips), heard = chosen[first], outputs[first]
+    met = [clip.name for clip, used in zip(clips, subject.has_met(clips), strict=True) if used]
+    trial = Trial(name, subject.metric, tested_on, scores[first], met)
+    if len(scores) > 1:
+        trial.datasets = scores
+    if domains:
+        names = [domains.get(clip.path, UNKNOWN) for clip in clips]
+        trial.domains = scores_by(names, subject, clips, heard)
+    if isinstance(subject, ProbeSubject):
+        source, audio = unlabelled or (tested_on, clips)
+        posteriors = subject.hear_files(audio) if unlabelled else heard
+        trial.prior = find_prior(subject, source, audio, posteriors)
+    if most_clips:
+        try:
+            trial.interventions = measure_effects(subject, clips, heard, most_clips)
+            trial.intervened_on = min(len(clips), most_clips)
+        except SimtlError as error:  # as from an encoder that only reads precomputed features
+            notes.append(f"No interventions were made: {error}")
+    return trial
