@@ -57,6 +57,8 @@ def ablate(
         out = folder / subfolder(variant.name) / f"seed={seed}"
         job = [*variant.overrides, f"seed={seed}", f"out={literal(str(out))}"]
         runs.append((variant.name, job, read_settings(job)[0]))
+    if any(settings.train.machines > 1 for _, _, settings in runs):
+        raise SimtlError("a study gives each run one machine: leave out train.machines")
     waiting = [job for _, job, settings in runs if not saved_outcome(settings, split)]
     note(f"{len(runs) - len(waiting)} of {len(runs)} runs are already done")
     if waiting:

@@ -48,8 +48,10 @@ class Batches:
         self.rows = [(clip.path, caption) for clip in clips for caption in clip.captions]
         self.tokens = lru_cache(None)(vocabulary.encode)
         self.per_epoch = math.ceil(len(self.rows) / settings.train.batch_size)
-        if len(self.rows) // self.per_epoch < settings.train.devices:
-            raise SimtlError("a batch has fewer rows than train.devices: raise train.batch_size")
+        if len(self.rows) // self.per_epoch < settings.train.processes:
+            raise SimtlError(
+                "a batch has fewer rows than there are devices: raise train.batch_size"
+            )
         self._order = lru_cache(2)(self._shuffle)
 
     def _shuffle(self, epoch: int) -> list[list[int]]:
@@ -58,14 +60,14 @@ class Batches:
 
     def batch(self, number: int, rank: int = 0) -> Batch:
         epoch, index = divmod(number, self.per_epoch)
-        rows, devices = self._order(epoch)[index], self.settings.train.devices
-        own = rows[rank::devices]
+        rows, processes = self._order(epoch)[index], self.settings.train.processes
+        own = rows[rank::processes]
         tokens = {row: self.tokens(self.rows[row][1]) for row in rows}
         paths, captions = (np.array([str(self.rows[r][i]) for r in rows]) for i in (0, 1))
         return Batch(
             *self.features(own, epoch),
             pad_sequence([torch.tensor(tokens[row]) for row in own], True, PADDING),
-            torch.arange(rank, len(rows), devices),
+            torch.arange(rank, len(rows), processes),
             torch.from_numpy((paths[:, None] == paths) | (captions[:, None] == captions)),
             sum(map(len, tokens.values())),
         )

@@ -39,12 +39,12 @@ class Learner(nn.Module):
         real = batch.tokens != PADDING
         logits = words[real].to(self.dtype) @ bart.shared.weight.to(self.dtype).T
         caption = caption_loss(logits, batch.tokens[real], settings.label_smoothing)
-        caption = caption * (settings.devices / batch.all_tokens)
+        caption = caption * (settings.processes / batch.all_tokens)
         if batch.text is None:
             return {"loss": caption, "caption_loss": caption}
 
         pairs = states.unflatten(0, (2, -1))
-        if settings.devices > 1:  # every process's rows are negatives
+        if settings.processes > 1:  # every process's rows are negatives
             whole = pairs.new_zeros(2, len(batch.related), pairs.shape[2])
             pairs = torch.distributed.nn.functional.all_reduce(
                 whole.index_copy(1, batch.places, pairs)

@@ -4,7 +4,7 @@ import math
 import time
 from dataclasses import asdict, dataclass, field
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from lightning.pytorch import LightningModule
@@ -25,6 +25,7 @@ from simtl.training.run_folder import RunFolder
 from simtl.training.schedule import rate_factor
 
 SAMPLES_SHOWN = 2
+T = TypeVar("T")
 
 
 @dataclass
@@ -82,6 +83,18 @@ class Loop(LightningModule):
         ends = (first // size * size + math.ceil(size * (k + 1) / parts) for k in range(parts))
         end = min(end for end in ends if end > first)
         return Stretch(self.batches, range(first, end), self.global_rank)
+
+    def setup(self, stage: str) -> None:
+        run = self.checkpoint.config, self.plan, self.progress.batches
+        self.trainer.strategy.barrier()  # by now the first machine has begun the folder
+        if any(other != (run, True) for other in self._from_all((run, self.folder.begun))):
+            raise SimtlError(
+                "the machines differ in their settings, data or saved state: "
+                f"give each the same command, and put {self.folder.path} on a disk that they share"
+            )
+
+    def on_train_end(self) -> None:
+        self.trainer.strategy.barrier()  # until the model is saved
 
     def on_train_start(self) -> None:
         self.started = time.monotonic(), self.progress.batches
@@ -145,10 +158,14 @@ class Loop(LightningModule):
         processes = self.trainer.world_size
         speaker = Speaker(self.checkpoint, self.hardware)
         share = self.validation[self.global_rank :: processes]
-        shares: list[Any] = [caption_cached(speaker, self.batches.audio, share)] * processes
-        if processes > 1:
-            torch.distributed.all_gather_object(shares, shares[0])
+        shares = self._from_all(caption_cached(speaker, self.batches.audio, share))
         return [shares[i % processes][i // processes] for i in range(len(self.validation))]
+
+    def _from_all(self, own: T) -> list[T]:
+        everyones = [own] * self.trainer.world_size
+        if len(everyones) > 1:
+            torch.distributed.all_gather_object(everyones, own)
+        return everyones
 
     def _save(self, scores: dict[str, float]) -> None:
         state = {"weights": self.learner.state_dict(), "optimiser": self.optimiser.state_dict()}

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import signal
 import sys
 import warnings
@@ -24,6 +25,8 @@ from simtl.training.loop import Loop
 from simtl.training.memory import keep_freed_memory
 from simtl.training.settings import Settings
 
+LOST_CONTACT = re.compile(r"Dist\w+Error: .*|Connection (closed|reset) by peer")
+
 
 def fit(loop: Loop) -> None:
     keep_freed_memory()
@@ -34,7 +37,8 @@ def fit(loop: Loop) -> None:
         Trainer(
             accelerator=loop.hardware.device.type,
             devices=loop.plan.devices,
-            strategy="ddp" if loop.plan.devices > 1 else "auto",
+            num_nodes=loop.plan.machines,
+            strategy="ddp" if loop.plan.processes > 1 else "auto",
             plugins=[LightningEnvironment()],  # a SLURM job is not thereby a distributed one
             max_epochs=-1,
             reload_dataloaders_every_n_epochs=1,
@@ -60,23 +64,36 @@ def _explained() -> Iterator[None]:
 
 def on_each_device(work: Callable[[Settings], None], settings: Settings) -> None:
     """Lightning's own launcher would run the whole command line again, sweep and all."""
-    port, devices = LightningEnvironment().main_port, settings.train.devices
+    devices, meeting = settings.train.devices, {}
+    if settings.train.machines == 1:
+        port = str(LightningEnvironment().main_port)
+        meeting = {"NODE_RANK": "0", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
     threads = max(1, torch.get_num_threads() // devices)
     try:
-        start_processes(_join, (work, settings, port, threads), devices)
+        start_processes(_join, (work, settings, meeting, threads), devices)
     except ProcessExitedException as error:
         raise SimtlError(f"{error}: the same command resumes the run") from error
     except ProcessRaisedException as error:
         _, ours, message = str(error).rpartition("SimtlError: ")
         if ours:
             raise SimtlError(message.strip()) from error
+        if lost := LOST_CONTACT.search(str(error)):
+            raise SimtlError(
+                f"lost contact with another process ({lost[0]}): "
+                "the same command on each machine resumes the run"
+            ) from error
         raise
 
 
 def _join(
-    rank: int, work: Callable[[Settings], None], settings: Settings, port: int, threads: int
+    rank: int,
+    work: Callable[[Settings], None],
+    settings: Settings,
+    meeting: dict[str, str],
+    threads: int,
 ) -> None:
-    os.environ.update(LOCAL_RANK=str(rank), MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
+    os.environ.update(meeting, LOCAL_RANK=str(rank))
+    os.environ.pop("GROUP_RANK", None)  # Lightning would prefer it to NODE_RANK
     torch.set_num_threads(threads)
     if settings.device != "cpu" and torch.cuda.is_available():
         torch.cuda.set_device(rank)

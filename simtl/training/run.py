@@ -1,7 +1,8 @@
 """A whole run: from settings to a trained and scored model."""
 
 import io
-from contextlib import redirect_stderr
+import os
+from contextlib import nullcontext, redirect_stderr
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -46,30 +47,47 @@ def train(settings: Settings) -> Result:
     check(settings)
     folder = RunFolder(settings)
     folder.check()  # before the hours of downloading and encoding
+    leads = _is_first_machine(settings.train.machines)  # the others write nothing
     materials = _gather(settings)
-    with folder.claimed():
-        caches = (cache for cache in (materials.audio, materials.text) if cache)
-        encoders = [cache.encoder.fingerprint for cache in caches]
-        folder.begin(materials.corpus.sources, encoders, materials.audio.encoder.hardware.precision)
+    corpus, encoder = materials.corpus, materials.audio.encoder
+    with folder.claimed() if leads else nullcontext():
+        if leads:
+            caches = (cache for cache in (materials.audio, materials.text) if cache)
+            fingerprints = [cache.encoder.fingerprint for cache in caches]
+            folder.begin(corpus.sources, fingerprints, encoder.hardware.precision)
         if folder.finished:
             note(f"{folder.path} is already trained")
+        elif settings.train.processes == 1:
+            _learn(settings, materials)
         else:
-            if settings.train.devices == 1:
-                _learn(settings, materials)
-            else:
-                from simtl.training.processes import on_each_device
+            from simtl.training.processes import on_each_device
 
-                on_each_device(_learn_in_worker, settings)
+            on_each_device(_learn_in_worker, settings)
+        captioner, report = Captioner(load_checkpoint(folder.model), encoder), None
+        if leads:
             folder.finish()
-        captioner = Captioner(load_checkpoint(folder.model), materials.audio.encoder)
-        clips = [clip for clip in materials.corpus.test if clip.captions and settings.score_test]
-        report = None
-        if len(missing_clips(captioner.encoder, clips)) < len(clips):
-            report = score_clips(captioner, clips)
-            report.save_predictions(folder.predictions)
-            report.save_scores(folder.scores)
-    held_out = materials.corpus.val + materials.corpus.test
-    return Result(folder.model, report, captioner, held_out)
+            clips = [clip for clip in corpus.test if clip.captions and settings.score_test]
+            if len(missing_clips(encoder, clips)) < len(clips):
+                report = score_clips(captioner, clips)
+                report.save_predictions(folder.predictions)
+                report.save_scores(folder.scores)
+    return Result(folder.model, report, captioner, corpus.val + corpus.test)
+
+
+def _is_first_machine(machines: int) -> bool:
+    if machines == 1:
+        return True
+    rank, port = os.getenv("NODE_RANK"), os.getenv("MASTER_PORT", "")
+    if (
+        rank not in map(str, range(machines))
+        or not port.isdecimal()
+        or not os.getenv("MASTER_ADDR")
+    ):
+        raise SimtlError(
+            f"train.machines={machines} needs three environment variables: set NODE_RANK to this "
+            f"machine's number (0 to {machines - 1}), MASTER_ADDR and MASTER_PORT to machine 0's"
+        )
+    return rank == "0"
 
 
 def _gather(settings: Settings) -> Materials:

@@ -30,7 +30,7 @@ class RunFolder:
     def check(self) -> None:
         """Refuse a folder that holds anything but this very run."""
         results = (self.model, self.logs, self.predictions, self.scores, self._state)
-        if not self._record.exists():
+        if not self.begun:
             if taken := [path for path in results if path.exists()]:
                 raise SimtlError(f"{taken[0]} would be overwritten: choose another out=")
             return
@@ -45,6 +45,10 @@ class RunFolder:
                 f"{self.path} holds a run with other settings ({differences}): "
                 "choose another out=, or repeat those to resume it"
             )
+
+    @property
+    def begun(self) -> bool:
+        return self._record.exists()
 
     @property
     def _has_saved(self) -> bool:

@@ -44,7 +44,12 @@ class TrainSettings:
     validations_per_epoch: int = 3
     patience: float = 4  # epochs
     keep_from: float = 0  # the share of training before which no model is kept
-    devices: int = 1
+    devices: int = 1  # on each machine
+    machines: int = 1
+
+    @property
+    def processes(self) -> int:
+        return self.devices * self.machines
 
 
 @dataclass
@@ -98,6 +103,7 @@ LIMITS = {
     "train.patience": (TINY, math.inf),
     "train.keep_from": (0, 1),
     "train.devices": (1, 64),
+    "train.machines": (1, 1024),
     "decoding.no_repeat_ngram": (0, 100),
     "decoding.length_penalty": (-10, 10),
 }
