@@ -13,10 +13,11 @@ if TYPE_CHECKING:
     from simtl.manifest import Clip
 
 MOST_NAMED = 10  # of each kind of fault, unless --all
+MANIFEST_HELP = "A CSV file with a path column, or ESC-50's or UrbanSound8K's folder."
 
 
 def check(
-    manifest: Annotated[Path, typer.Argument(help="A CSV file with a path column.")],
+    manifest: Annotated[Path, typer.Argument(help=MANIFEST_HELP)],
     audio: Annotated[
         bool,
         typer.Option(help="Decode every file, to find damaged audio and copies across splits."),
@@ -26,7 +27,7 @@ def check(
     ] = False,
 ) -> None:
     """Summarise a manifest and list its faults. The exit status is 1 if it has any."""
-    from simtl.manifest import groups_across_splits, missing_audio, scan_manifest
+    from simtl.manifest import duplicate_ids, groups_across_splits, missing_audio, scan_manifest
 
     clips, faulty_rows = scan_manifest(manifest)
     missing = missing_audio(clips)
@@ -39,11 +40,17 @@ def check(
             for group, splits in groups_across_splits(clips).items()
         ],
     }
+    remarks = _fold_remarks(clips)
+    if any(clip.captions for clip in clips):  # a captioner does not learn the labels
+        remarks |= _label_faults(clips)
+    else:
+        faults |= {"Duplicate ids": duplicate_ids(manifest), **_label_faults(clips)}
     if audio and len(missing) < len(clips):
         absent = set(missing)
         faults |= _audio_faults([clip for clip in clips if clip not in absent])
 
-    for kind, lines in faults.items():
+    remarks = {f"{kind} (not a fault)": lines for kind, lines in remarks.items()}
+    for kind, lines in (faults | remarks).items():
         if lines:
             shown = lines if name_all else lines[:MOST_NAMED]
             print(f"\n{kind}: {len(lines):,}", *(f"  {printable(x)}" for x in shown), sep="\n")
@@ -61,19 +68,46 @@ def check(
 
 def _summarise(clips: Sequence["Clip"], missing: Sequence["Clip"]) -> None:
     from simtl.manifest import SPLITS
+    from simtl.manifest.labels import fold_order
 
+    parts = {split or "(none)": [c for c in clips if c.split == split] for split in (*SPLITS, None)}
+    for fold in fold_order({clip.fold for clip in clips if clip.fold}):
+        parts[f"fold {fold}"] = [clip for clip in clips if clip.fold == fold]
+    absent = set(missing)
     rows = [["split", "clips", "captions", "labels", "groups", "missing audio"]]
-    for split in (*SPLITS, None):
-        if chosen := [clip for clip in clips if clip.split == split]:
+    for name, chosen in parts.items():
+        if chosen:
             counts = (
                 len(chosen),
                 sum(len(clip.captions) for clip in chosen),
                 len({label for clip in chosen for label in clip.labels}),
                 len({clip.group for clip in chosen if clip.group}),
-                sum(clip.split == split for clip in missing),
+                sum(clip in absent for clip in chosen),
             )
-            rows.append([split or "(none)", *(f"{count:,}" for count in counts)])
+            rows.append([name, *(f"{count:,}" for count in counts)])
     print_table(rows)
+
+
+def _label_faults(clips: Sequence["Clip"]) -> dict[str, list[str]]:
+    from simtl.manifest import labels
+
+    return {
+        "Classes that differ only in case": labels.misspelt_classes(clips),
+        "Classes absent from a split": labels.classes_absent_from_splits(clips),
+        "Classes in one fold only": labels.classes_absent_from_folds(clips)[0],
+    }
+
+
+def _fold_remarks(clips: Sequence["Clip"]) -> dict[str, list[str]]:
+    from simtl.manifest import labels
+
+    return {
+        "Groups in more than one fold": [
+            f"{group}: {' and '.join(folds)}"
+            for group, folds in labels.groups_across_folds(clips).items()
+        ],
+        "Classes absent from a fold": labels.classes_absent_from_folds(clips)[1],
+    }
 
 
 def _audio_faults(clips: Sequence["Clip"]) -> dict[str, list[str]]:

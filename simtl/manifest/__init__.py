@@ -3,7 +3,7 @@
 from simtl.manifest.caption_files import read_predictions, read_references
 from simtl.manifest.clip import SPLITS, Clip, missing_audio
 from simtl.manifest.joining import Joined, join
-from simtl.manifest.reading import read_manifest, scan_manifest
+from simtl.manifest.reading import duplicate_ids, read_manifest, scan_manifest
 from simtl.manifest.splits import groups_across_splits, hold_out_validation, with_splits
 from simtl.manifest.table import Row, Table, read_table
 from simtl.manifest.writing import write_manifest, write_predictions
@@ -14,6 +14,7 @@ __all__ = [
     "Joined",
     "Row",
     "Table",
+    "duplicate_ids",
     "groups_across_splits",
     "hold_out_validation",
     "join",

@@ -1,0 +1,76 @@
+"""The labels in a cell, and the faults of a labelled manifest."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from simtl.errors import some_of
+from simtl.manifest.clip import SPLITS, Clip
+from simtl.manifest.columns import identifier
+
+LABEL_COLUMNS = ("label", "labels")
+
+
+def split_labels(cells: Iterable[str], column: str | None) -> dict[str, list[str]]:
+    """The labels in each of a column's cells. A comma may be part of a name: `Boat, ship`."""
+    parts = {cell: _parts(cell, "[;|]") for cell in set(cells)}
+    if any(len(labels) > 1 for labels in parts.values()):
+        return parts
+    alone = {label for labels in parts.values() for label in labels}
+    at_commas = {cell: _parts(cell, ",") for cell in parts}
+    listed = (len(labels) > 1 and alone.issuperset(labels) for labels in at_commas.values())
+    return at_commas if column == "labels" or any(listed) else parts
+
+
+def _parts(cell: str, separator: str) -> list[str]:
+    return [identifier(part) for part in re.split(separator, cell) if part.strip()]
+
+
+def misspelt_classes(clips: Iterable[Clip]) -> list[str]:
+    """Names that differ only in case: one class or two, and only their author knows which."""
+    spellings = defaultdict(list)
+    for label in sorted({label for clip in clips for label in clip.labels}):
+        spellings[label.casefold()].append(label)
+    return [" and ".join(names) for names in spellings.values() if len(names) > 1]
+
+
+def classes_absent_from_splits(clips: Sequence[Clip]) -> list[str]:
+    """A split with no labels at all is a hidden test set, and lacks nothing."""
+    splits = _places((label, clip.split) for clip in clips for label in clip.labels)
+    labelled = [split for split in SPLITS if any(split in found for found in splits.values())]
+    return [
+        f"{label}: not in {' or '.join(lacking)}"
+        for label, found in splits.items()
+        if (lacking := [split for split in labelled if split not in found])
+    ]
+
+
+def classes_absent_from_folds(clips: Sequence[Clip]) -> tuple[list[str], list[str]]:
+    """Classes that lie in one fold, and so are never learned when scored; the others with gaps."""
+    folds = _places((label, clip.fold) for clip in clips for label in clip.labels)
+    every = fold_order({fold for found in folds.values() for fold in found})
+    lone, patchy = [], []
+    for label, found in folds.items():
+        if len(found) == 1 < len(every):
+            lone.append(f"{label}: only in fold {found[0]}")
+        elif lacking := [fold for fold in every if fold not in found]:
+            patchy.append(f"{label}: not in fold {some_of(lacking)}")
+    return lone, patchy
+
+
+def groups_across_folds(clips: Iterable[Clip]) -> dict[str, list[str]]:
+    folds = _places((clip.group, clip.fold) for clip in clips)
+    return {group: found for group, found in folds.items() if len(found) > 1}
+
+
+def fold_order(folds: Iterable[str]) -> list[str]:
+    """2 before 10."""
+    return sorted(folds, key=lambda fold: (len(fold), fold))
+
+
+def _places(pairs: Iterable[tuple[str | None, str | None]]) -> dict[str, list[str]]:
+    places = defaultdict(set)
+    for name, place in pairs:
+        if name and place:
+            places[name].add(place)
+    return {name: fold_order(places[name]) for name in sorted(places)}

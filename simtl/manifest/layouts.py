@@ -1,0 +1,63 @@
+"""Classification datasets whose own CSV file is a manifest, given where its audio lies."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from simtl.errors import SimtlError
+from simtl.manifest.columns import identifier
+from simtl.manifest.table import Row, Table
+
+AUDIO_FOLDERS = ("../audio", "audio", "audio/audio", ".")  # as published, then as repacked
+
+
+@dataclass(frozen=True)
+class Layout:
+    csv: str  # in the dataset's folder
+    file: str  # these three are columns
+    label: str
+    group: str  # the recording that a clip was cut from
+    subfolder: str = ""
+
+
+LAYOUTS = (
+    Layout("meta/esc50.csv", "filename", "category", "src_file"),
+    Layout("metadata/UrbanSound8K.csv", "slice_file_name", "class", "fsid", "fold{}/"),
+)
+FILE_COLUMNS = tuple(layout.file for layout in LAYOUTS)
+
+
+def find_table(path: str | Path) -> Path:
+    """The file itself, or the CSV file of the dataset in that folder."""
+    path = Path(path).expanduser()
+    if not path.is_dir():
+        return path
+    for layout in LAYOUTS:
+        for table in (path / layout.csv, path / Path(layout.csv).name):
+            if table.is_file():
+                return table
+    raise SimtlError(f"{path} is not ESC-50's or UrbanSound8K's folder: give a manifest's CSV file")
+
+
+def as_manifest(table: Table) -> Table:
+    """A dataset's own table with `path`, `label` and `group` added. Any other is unchanged."""
+    for layout in LAYOUTS:
+        own = {layout.file, layout.label, layout.group, "fold"}
+        if own <= set(table.columns) and "path" not in table.columns:
+            return _translated(table, layout)
+    return table
+
+
+def _translated(table: Table, layout: Layout) -> Table:
+    names = [
+        layout.subfolder.format(identifier(row.cells["fold"])) + row.cells[layout.file].strip()
+        for row in table.rows
+    ]
+    beside = table.path.parent.resolve()
+    holding = (f for f in AUDIO_FOLDERS if any((beside / f / name).is_file() for name in names))
+    folder = next(holding, AUDIO_FOLDERS[0])
+    rows = []
+    for name, (line, cells) in zip(names, table.rows, strict=True):
+        added = {"label": cells[layout.label], "group": identifier(cells[layout.group])}
+        path = f"{folder}/{name}".removeprefix("./") if cells[layout.file].strip() else ""
+        rows.append(Row(line, added | {"path": path} | cells))
+    return Table(table.path, tuple(rows[0].cells), rows)
