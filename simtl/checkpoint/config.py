@@ -17,6 +17,7 @@ class DecodingConfig:
     max_tokens: int = 50
     no_repeat_ngram: int = 3  # 0 allows repeats
     length_penalty: float = 1.0
+    early_stopping: bool = True  # end a search when `beams` captions have ended, as BART does
     trained_tokens_only: bool = False  # faster: choose among the training captions' tokens
 
     def __post_init__(self) -> None:
@@ -57,6 +58,6 @@ class Config:
             "model": ModelConfig(**saved["model"] | {"bart": BartConfig(**saved["model"]["bart"])}),
             "audio_encoders": [EncoderRecord(**record) for record in saved["audio_encoders"]],
             "text_encoder": text and EncoderRecord(**text),
-            "decoding": DecodingConfig(**saved["decoding"]),
+            "decoding": DecodingConfig(**{"early_stopping": False} | saved["decoding"]),
         }
         return cls(**saved | parts)

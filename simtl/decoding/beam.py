@@ -24,6 +24,7 @@ def beam_search(
     audio = cache.audio[0][0]  # a row for each clip
     rules, beams, start = token_rules(config, vocabulary), config.beams, len(vocabulary.prompt)
     finished: list[list[Hypothesis]] = [[] for _ in audio]
+    stops_early = config.early_stopping or beams == 1  # one beam is greedy search
     searching = finished  # the clips still in the batch
     # A clip starts as one row; its beams would all be alike.
     tokens = fresh = torch.tensor(vocabulary.prompt, device=audio.device).expand(len(audio), -1)
@@ -50,7 +51,7 @@ def beam_search(
             clip
             for clip, found in enumerate(searching)
             if hopes[clip] > (found[-1].score if len(found) == beams else -torch.inf)
-            and not (beams == 1 and found)  # one beam is greedy search
+            and not (stops_early and len(found) == beams)
         ]
         if not alive:
             break

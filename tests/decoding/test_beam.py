@@ -52,7 +52,7 @@ def compare(models, audio, config):
         no_repeat_ngram_size=config.no_repeat_ngram,
         length_penalty=config.length_penalty,
         suppress_tokens=vocabulary.never_said,
-        early_stopping=False,
+        early_stopping=config.early_stopping,
         forced_bos_token_id=None,
         forced_eos_token_id=None,
         return_dict_in_generate=True,
@@ -77,6 +77,7 @@ def test_any_settings_give_what_generate_gives(tiny):
             max_tokens=draw.randint(4, 11),
             no_repeat_ngram=draw.choice([0, 2, 3]),
             length_penalty=draw.choice([0.0, 0.6, 1.0, 2.0]),
+            early_stopping=seed % 2 == 0,
         )
         torch.manual_seed(seed)
         lengths |= set(map(len, compare(tiny, torch.randn(6, 5, 32), config)))
