@@ -13,6 +13,8 @@ from simtl.cli.compare import compare
 from simtl.cli.data import data
 from simtl.cli.doctor import doctor
 from simtl.cli.evaluate import evaluate
+from simtl.cli.label import label
+from simtl.cli.probe import probe
 from simtl.cli.search import search
 from simtl.cli.serve import serve
 from simtl.cli.test import test
@@ -36,6 +38,8 @@ app.command()(test)
 app.command()(evaluate)
 app.command()(compare)
 app.command()(check)
+app.command()(probe)
+app.command()(label)
 app.command()(audit)
 app.command()(doctor)
 app.add_typer(data, name="data")

@@ -1,0 +1,65 @@
+"""What a classifier learns from, and folds that keep its groups whole."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simtl.metrics.measure import Floats, Integers
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    targets: NDArray[np.bool_]  # (examples, classes)
+    groups: Integers  # (examples,): those that must stay on one side of any split share a number
+    shares: Floats  # (examples,): the windows and views of one clip add up to 1
+    multi_label: bool
+
+    def take(self, rows: Integers) -> Self:
+        chosen = self.targets[rows], self.groups[rows], self.shares[rows]
+        return type(self)(*chosen, self.multi_label)
+
+    def repeated(self, times: list[int]) -> Self:
+        """For clips that each give several examples."""
+        spread = self.take(np.repeat(np.arange(len(times)), times))
+        return replace(spread, shares=spread.shares / np.repeat(times, times))
+
+    @property
+    def frequencies(self) -> Floats:
+        return self.shares @ self.targets / self.shares.sum()
+
+    def balancing_weights(self) -> Floats:
+        """For each class's clips or, with several labels, for its positives."""
+        share = self.frequencies
+        wanted = 1 - share if self.multi_label else 1 / np.count_nonzero(share)
+        return np.divide(wanted, share, out=np.ones_like(share), where=(share > 0) & (share < 1))
+
+    def prior(self, balanced: bool) -> Floats:
+        """The classes' frequencies as the loss sees them."""
+        if not balanced:
+            return self.frequencies
+        present = self.frequencies > 0
+        return present / (2.0 if self.multi_label else float(present.sum()))
+
+
+def deal_folds(labels: Labels, most: int, seed: int) -> Integers:
+    """A fold for each example: whole groups, with the classes spread as evenly as they allow."""
+    from sklearn.model_selection import StratifiedGroupKFold
+
+    counts = labels.targets.sum(0)
+    rarest = np.where(labels.targets, counts, np.inf).argmin(1)
+    strata = np.where(labels.targets.any(1), rarest, -1)
+    distinct, groups = np.unique(labels.groups, return_inverse=True)
+    count = min(most, len(distinct), np.bincount(strata + 1).max())
+    folds = np.zeros(len(strata), np.int64)
+    if count < 2:
+        return folds
+    shuffled = np.random.default_rng(seed).permutation(len(distinct))[groups]
+    with warnings.catch_warnings(action="ignore"):  # of small classes, which callers report
+        for fold, (_, rows) in enumerate(
+            StratifiedGroupKFold(count).split(folds, strata, shuffled)
+        ):
+            folds[rows] = fold
+    return folds

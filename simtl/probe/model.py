@@ -1,0 +1,212 @@
+"""A trained classifier, and its folder. Nothing in it is a pickle."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+
+from simtl.audio import Samples, prepare_samples, read_audio
+from simtl.captioning.recordings import expand
+from simtl.captioning.seen import uses
+from simtl.encoders import AudioEncoder, FeatureCache, Frames
+from simtl.errors import SimtlError
+from simtl.hardware import Hardware, choose_hardware
+from simtl.manifest import Clip
+from simtl.metrics.measure import Floats
+from simtl.probe.features import LogMelFeatures
+from simtl.probe.linear import Weights
+from simtl.probe.methods import (
+    Windows,
+    assemble_net,
+    build_head,
+    head_posteriors,
+    load_features,
+    net_windows,
+)
+from simtl.probe.nets import Net, NetSettings
+from simtl.probe.recipes import Recipe
+from simtl.probe.settings import ProbeSettings, read_settings
+from simtl.probe.windows import cut, decide, duration, join_windows, sliding_spans
+from simtl.storage import atomic, save_text
+
+FORMAT_VERSION = 1
+CONFIG, WEIGHTS, SEEN_AUDIO = "probe.json", "model.safetensors", "seen_audio.json"
+Named = str | os.PathLike
+Source = str | os.PathLike[str] | np.ndarray  # an array is at the model's sample rate
+
+
+@dataclass(eq=False)
+class ProbeModel:
+    recipe: Recipe
+    settings: ProbeSettings
+    classes: list[str]
+    multi_label: bool
+    prior: Floats  # the classes' frequencies that the posteriors assume
+    weights: Weights = field(repr=False)
+    seen: dict[str, str] = field(repr=False)  # as in a captioner: an audio digest -> "train"
+    history: dict[str, Any]  # the training data, and this method's held-out scores
+    encoder: AudioEncoder | None = field(repr=False)  # None for a network
+    hardware: Hardware
+    cached: bool = True  # whether files' features are kept in the feature cache
+
+    @property
+    def sample_rate(self) -> int:
+        return self.encoder.sample_rate if self.encoder else self.net.settings.sample_rate
+
+    @property
+    def window(self) -> float | None:
+        """The seconds that it hears at once, or None for a whole clip."""
+        return self.recipe.net.window if self.recipe.net else self.settings.window
+
+    @cached_property
+    def net(self) -> Net:
+        if self.recipe.net is None:
+            raise SimtlError(f"the method {self.recipe.name} has no network")
+        return assemble_net(self.recipe.net, len(self.classes), self.weights, self.hardware)
+
+    def predict(self, sources: Sequence[Source]) -> Floats:
+        """Posteriors: (clips, classes)."""
+        if isinstance(sources, Named):
+            raise SimtlError(f"predict takes a list of clips: give [{os.fspath(sources)!r}]")
+        if self.encoder and self.cached:  # in one go, so that decoding runs ahead
+            FeatureCache(self.encoder).fill([expand(s) for s in sources if isinstance(s, Named)])
+        windows = (self.windows(source).posteriors for source in sources)
+        joined = [join_windows(one, self.settings.join, self.multi_label) for one in windows]
+        return np.reshape(joined, (-1, len(self.classes)))
+
+    def label(self, source: Source) -> list[str]:
+        """The likeliest class or, with several labels, those that are present."""
+        return [name for name, _ in self.named(self.predict([source])[0])]
+
+    def named(self, posteriors: Floats) -> list[tuple[str, float]]:
+        """(classes,) -> the classes that it names, likeliest first, with their probabilities."""
+        columns = np.flatnonzero(decide(posteriors[None], self.multi_label))
+        pairs = [(self.classes[column], float(posteriors[column])) for column in columns]
+        return sorted(pairs, key=lambda pair: -pair[1])
+
+    def sliding(self, window: float | None = None, join: str | None = None) -> Self:
+        """This model with windows of another length in seconds, or joined in another way."""
+        if self.recipe.net and window not in (None, self.window):
+            raise SimtlError(f"this network hears {self.window:g} s at once: leave out the window")
+        window = self.settings.window if window is None else window
+        settings = replace(self.settings, window=window, join=join or self.settings.join)
+        return replace(self, settings=settings)
+
+    def windows(self, source: Source) -> Windows:
+        """Each sliding window's posteriors and times."""
+        if self.encoder is None:
+            return net_windows(self.net, self._samples(source), self.multi_label)
+        frames = self._frames(self.encoder, source)
+        spans = sliding_spans(duration(frames), self.settings.window)
+        head = build_head(self.recipe, self.settings)
+        examples = [head.example(window) for window in cut(frames, spans)]
+        return Windows(head_posteriors(head, self.weights, examples, self.multi_label), spans)
+
+    def check(self) -> None:
+        """Raise ValueError, or what torch does, unless the weights fit the features and classes."""
+        if self.encoder is None:
+            found = self.windows(np.zeros(self.sample_rate, np.float32)).posteriors
+        else:
+            head = build_head(self.recipe, self.settings)
+            example = head.example(torch.zeros(2, self.encoder.width))
+            found = head_posteriors(head, self.weights, [example], self.multi_label)
+        if not found.shape[1] == len(self.classes) == len(self.prior):
+            raise ValueError("the weights are for other classes")
+
+    def uses(self, clips: Sequence[Clip]) -> list[str | None]:
+        """For each clip, "train" if this model learned from its audio, under any name."""
+        return uses(self.seen, self.encoder or LogMelFeatures(self.settings.mel), clips)
+
+    def _frames(self, encoder: AudioEncoder, source: Source) -> Frames:
+        if self.cached and isinstance(source, Named):
+            return FeatureCache(encoder).get(expand(source))
+        return encoder.hear(self._samples(source))
+
+    def _samples(self, source: Source) -> Samples:
+        if not isinstance(source, Named):
+            return prepare_samples(source, self.sample_rate, self.sample_rate)
+        path = expand(source)
+        return self.encoder.read(path) if self.encoder else read_audio(path, self.sample_rate)
+
+    def save(self, folder: Path) -> None:
+        config = {
+            "format_version": FORMAT_VERSION,
+            "recipe": asdict(self.recipe),
+            "encoder_fingerprint": self.encoder and self.encoder.fingerprint,
+            "settings": asdict(self.settings),
+            "classes": self.classes,
+            "multi_label": self.multi_label,
+            "prior": self.prior.tolist(),
+            "history": self.history,
+        }
+        with atomic(folder / WEIGHTS) as scratch:
+            scratch.write_bytes(save({k: t.contiguous() for k, t in self.weights.items()}))
+        save_text(folder / SEEN_AUDIO, json.dumps(self.seen))
+        save_text(folder / CONFIG, json.dumps(config, indent=2) + "\n")
+
+
+def is_probe(folder: str | os.PathLike[str]) -> bool:
+    return (expand(folder) / CONFIG).is_file()
+
+
+def load_probe(
+    folder: str | os.PathLike[str],
+    *,
+    device: str = "auto",
+    precision: str = "auto",
+    encoder_weights: str | None = None,
+) -> ProbeModel:
+    """Open the model that `simtl probe -o DIR` left in DIR/model.
+
+    `encoder_weights` says where its frozen encoder's weights now lie.
+    """
+    folder, hardware = expand(folder), choose_hardware(device, precision)
+    if not is_probe(folder):
+        fix = (
+            folder / "model" if is_probe(folder / "model") else "DIR/model of `simtl probe -o DIR`"
+        )
+        raise SimtlError(f"there is no {CONFIG} in {folder}: give {fix}")
+    try:
+        model = _read(folder, hardware, encoder_weights)
+        model.check()
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+        cause = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+        raise SimtlError(f"{folder} is incomplete or damaged ({cause}): copy it again") from error
+    return model
+
+
+def _read(folder: Path, hardware: Hardware, encoder_weights: str | None) -> ProbeModel:
+    config = json.loads((folder / CONFIG).read_bytes())
+    if config["format_version"] > FORMAT_VERSION:
+        raise SimtlError(f"{folder} was written by a newer simtl: upgrade this one")
+    saved, settings = config["recipe"], read_settings(config["settings"])
+    net = saved["net"] and NetSettings(**saved["net"])
+    recipe = Recipe(
+        saved["features"], saved["head"], encoder_weights or saved["encoder_weights"], net
+    )
+    encoder = None if net else load_features(recipe, settings, hardware)
+    if encoder and encoder.fingerprint != config["encoder_fingerprint"]:
+        raise SimtlError(
+            f"{folder} was trained on other '{recipe.features}' weights: "
+            "give the right ones with --encoder-weights"
+        )
+    return ProbeModel(
+        recipe,
+        settings,
+        config["classes"],
+        config["multi_label"],
+        np.array(config["prior"]),
+        load_file(folder / WEIGHTS),
+        json.loads((folder / SEEN_AUDIO).read_bytes()),
+        config["history"],
+        encoder,
+        hardware,
+    )

@@ -1,0 +1,194 @@
+"""A manifest as a classification task: checked, with the clips that train and those that score."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from simtl.data.leaks import sound_digests, unreadable_audio
+from simtl.errors import SimtlError, some_of
+from simtl.manifest import Clip, groups_across_splits, missing_audio, read_manifest
+from simtl.manifest.labels import fold_order, groups_across_folds, misspelt_classes
+from simtl.metrics.measure import Integers
+from simtl.probe.labels import Labels, deal_folds
+
+OWN_FOLDS = 5
+MOST_CLIPS, MOST_CLASSES = 200_000, 1000  # FSD50K has 51,197 and 200
+
+
+@dataclass(frozen=True, eq=False)
+class Round:
+    name: str  # a fold, or the split that is scored
+    train: Integers  # rows of the task
+    scored: Integers
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    clips: list[Clip]
+    classes: list[str]
+    labels: Labels
+    rounds: list[Round]
+    protocol: str  # in words
+    notes: list[str]
+
+    @property
+    def scored(self) -> Integers:
+        return np.concatenate([round_.scored for round_ in self.rounds])
+
+
+def read_task(
+    manifest: str | Path,
+    split: str | None = None,
+    fold: str | None = None,
+    seed: int = 0,
+    drop_unreadable: bool = False,
+) -> Task:
+    """Every check that needs no model. `split` or `fold` names the only part to score."""
+    listed = read_manifest(manifest)
+    try:
+        return _task(listed, split, fold, seed, drop_unreadable)
+    except SimtlError as error:
+        raise SimtlError(f"{manifest}: {error}") from None
+
+
+def _task(listed: list[Clip], split: str | None, fold: str | None, seed: int, drop: bool) -> Task:
+    if split and fold:
+        raise SimtlError("a split and a fold cannot both be scored: leave one out")
+    split = split.lower() if split else None if fold else _usual_split(listed)
+    wanted = _with_split(listed, split) if split else [c for c in listed if c.split != "test"]
+    multi_label = any(len(clip.labels) > 1 for clip in wanted)
+    _check_labels(wanted, multi_label)
+    clips = _readable(wanted, drop)
+    notes = []
+    if len(clips) < len(wanted):
+        notes.append(f"{len(wanted) - len(clips):,} missing or unreadable clips were left out.")
+    if not split and (untouched := len(listed) - len(wanted)):
+        notes.append(f"The {untouched:,} clips of the test split were not used.")
+
+    classes = sorted({label for clip in clips for label in clip.labels})
+    columns = {label: column for column, label in enumerate(classes)}
+    targets = np.zeros((len(clips), len(classes)), bool)
+    for row, clip in enumerate(clips):
+        targets[row, [columns[label] for label in clip.labels]] = True
+    sounds = [d or str(c.path) for c, d in zip(clips, sound_digests(clips), strict=True)]
+    labels = Labels(targets, _groups(clips, sounds), np.ones(len(clips)), multi_label)
+
+    if split:
+        parts, protocol = [clip.split or "" for clip in clips], f"the {split} split"
+    elif len({clip.fold for clip in clips if clip.fold}) > 1:
+        parts = _given_folds(clips, notes)
+        protocol = f"the manifest's {len(set(parts))} folds"
+    else:
+        parts = [str(number + 1) for number in deal_folds(labels, OWN_FOLDS, seed)]
+        protocol = f"{len(set(parts))} seeded folds of whole groups"
+    names = [split] if split else fold_order(set(parts))
+    if fold:
+        if fold not in names:
+            raise SimtlError(f"there is no fold '{fold}': choose from {some_of(names, 10)}")
+        names, protocol = [fold], f"fold {fold} of {protocol}"
+    rounds = _rounds(names, parts, sounds, notes)
+    _check_rounds(rounds, labels, classes, notes)
+    return Task(clips, classes, labels, rounds, protocol, notes)
+
+
+def _usual_split(clips: Sequence[Clip]) -> str | None:
+    """None where there are folds to use or to make. Choosing a method spares the test split."""
+    if len({clip.fold for clip in clips if clip.fold and clip.split != "test"}) > 1:
+        return None
+    labelled = {clip.split for clip in clips if clip.labels}
+    return next((split for split in ("val", "test") if {"train", split} <= labelled), None)
+
+
+def _with_split(clips: Sequence[Clip], split: str) -> list[Clip]:
+    used = [clip for clip in clips if clip.split in ("train", split)]
+    if split not in ("val", "test") or len({clip.split for clip in used}) < 2:
+        raise SimtlError(f"it needs train clips and held-out '{split}' clips: leave out --split")
+    if spanning := groups_across_splits(used):
+        raise SimtlError(
+            f"the group {some_of(list(spanning))} is in both train and {split}: keep each group "
+            "in one split, or delete the split column"
+        )
+    return used
+
+
+def _check_labels(clips: Sequence[Clip], multi_label: bool) -> None:
+    classes = len({label for clip in clips for label in clip.labels})
+    if classes < 2:
+        raise SimtlError("its clips outside the test split need 2 classes: fill a label column")
+    if len(clips) > MOST_CLIPS or classes > MOST_CLASSES:
+        raise SimtlError(
+            f"{len(clips):,} clips in {classes:,} classes are too many: "
+            f"give at most {MOST_CLIPS:,} in {MOST_CLASSES:,}"
+        )
+    if misspelt := misspelt_classes(clips):
+        raise SimtlError(f"the labels {misspelt[0]} differ only in case: spell each class one way")
+    if not multi_label and (bare := [clip.name for clip in clips if not clip.labels]):
+        raise SimtlError(f"there is no label for {some_of(bare)}: write one or delete the row")
+
+
+def _readable(clips: Sequence[Clip], drop: bool) -> list[Clip]:
+    fix = "`simtl check` lists them, and --drop-unreadable leaves them out"
+    missing = missing_audio(clips)
+    if missing and not drop:
+        names = some_of([clip.name for clip in missing], 3)
+        raise SimtlError(f"{len(missing):,} of {len(clips):,} files are missing ({names}): {fix}")
+    errors = unreadable_audio(clips)
+    if errors and not drop:
+        raise SimtlError(f"{len(errors):,} unreadable, such as {errors[0]}; {fix}")
+    # Only a file with no digest can be unreadable; a silent one has none either.
+    digests = zip(clips, sound_digests(clips), strict=True)
+    good = [clip for clip, digest in digests if digest or not unreadable_audio([clip])]
+    if not good:
+        raise SimtlError("none of its audio can be read: paths are relative to the CSV file")
+    return good
+
+
+def _groups(clips: Sequence[Clip], sounds: Sequence[str]) -> Integers:
+    """Clips are joined by their group or by the same audio. Row order changes no number."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    own = [f"group {clip.group}" if clip.group else f"clip {clip.name}" for clip in clips]
+    keys, nodes = np.unique(own + [f"sound {sound}" for sound in sounds], return_inverse=True)
+    links = coo_array((np.ones(len(clips)), nodes.reshape(2, -1)), (len(keys), len(keys)))
+    components: Integers = connected_components(links, directed=False)[1].astype(np.int64)
+    return components[nodes[: len(clips)]]
+
+
+def _given_folds(clips: Sequence[Clip], notes: list[str]) -> list[str]:
+    if loose := [clip.name for clip in clips if not clip.fold]:
+        raise SimtlError(f"there is no fold for {some_of(loose)}: give every clip one, or none")
+    if spanning := list(groups_across_folds(clips)):
+        notes.append(f"Groups in more than one fold, left as given: {some_of(spanning)}.")
+    return [clip.fold or "" for clip in clips]
+
+
+def _rounds(names: list[str], parts: list[str], sounds: list[str], notes: list[str]) -> list[Round]:
+    sound = np.unique(sounds, return_inverse=True)[1]
+    rounds, copies = [], np.zeros(len(parts), bool)
+    for name in names:
+        scored = np.array(parts) == name
+        heard = np.isin(sound, sound[scored])
+        copies |= heard & ~scored
+        rounds.append(Round(name, np.flatnonzero(~heard), np.flatnonzero(scored)))
+    if copies.any():
+        notes.append(f"Copies of scored audio were left out of training: {copies.sum():,}.")
+    return rounds
+
+
+def _check_rounds(
+    rounds: list[Round], labels: Labels, classes: list[str], notes: list[str]
+) -> None:
+    unlearned = np.zeros(len(classes), bool)
+    for round_ in rounds:
+        learned = labels.targets[round_.train].any(0)
+        if learned.sum() < 2 or not len(round_.scored):
+            raise SimtlError(
+                "too few clips or groups to train on 2 classes and score others: "
+                "give each class at least two groups, on different sides"
+            )
+        unlearned |= labels.targets[round_.scored].any(0) & ~learned
+    if names := [classes[column] for column in np.flatnonzero(unlearned)]:
+        notes.append(f"Classes that were scored with no clip to train on: {some_of(names)}.")
