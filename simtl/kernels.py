@@ -1,4 +1,4 @@
-"""Faster forms of two stock operations, where PyTorch's CPU versions are slow."""
+"""Faster forms of stock operations, where PyTorch's CPU versions are slow."""
 
 from typing import cast
 
@@ -6,7 +6,28 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-FEW_ROWS = 128
+USUAL_ROWS = 128  # packed weights suit this many best
+FEW_ROWS, MANY_ROWS = 32, 256
+SMALL_WEIGHT = 2**17  # elements; below it, choosing a route costs more than it saves
+TOP_BLOCK = 128
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`F.linear` without gradients. Its own route through BLAS suits only many rows."""
+    if weight.is_mkldnn:
+        return _onednn_linear(x, weight, bias)
+    rows = x.numel() // x.shape[-1]
+    if rows > MANY_ROWS or weight.numel() < SMALL_WEIGHT or not is_cpu_fp32(x):
+        return F.linear(x, weight, bias)
+    if rows > FEW_ROWS and has_onednn(x.dtype):
+        return _onednn_linear(x, weight, bias)
+    columns = x.reshape(rows, -1).T  # up to three times faster when the weights come first
+    y = weight @ columns if bias is None else torch.addmm(bias[:, None], weight, columns)
+    return y.T.contiguous().view(*x.shape[:-1], -1)
+
+
+def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return cast(Tensor, torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], ""))
 
 
 class PackedLinear(nn.Module):
@@ -22,28 +43,45 @@ class PackedLinear(nn.Module):
         self.bias = None if bias is None else bias.detach().to(dtype)
         if weight.is_cpu and _packing_pays(dtype):
             self.weight = torch.ops.mkldnn._reorder_linear_weight(
-                self.weight.contiguous(), FEW_ROWS
+                self.weight.contiguous(), USUAL_ROWS
             )
 
     def forward(self, x: Tensor) -> Tensor:
-        x, weight, bias = x.to(self.dtype), self.weight, self.bias
-        if weight.is_mkldnn:
-            return cast(Tensor, torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], ""))
-        if not x.is_cpu or x.numel() > FEW_ROWS * x.shape[-1]:
-            return F.linear(x, weight, bias)
-        # With few rows, BLAS is up to three times faster when the weights come first.
-        columns = x.reshape(-1, x.shape[-1]).T
-        y = weight @ columns if bias is None else torch.addmm(bias[:, None], weight, columns)
-        return y.T.contiguous().view(*x.shape[:-1], -1)
+        return linear(x.to(self.dtype), self.weight, self.bias)
+
+
+def packs_in_place(weight: Tensor, dtype: torch.dtype) -> bool:
+    """Whether `PackedLinear` would use this very memory, and so cost nothing to make."""
+    return weight.is_cpu and weight.dtype == dtype and not _packing_pays(dtype)
+
+
+def is_cpu_fp32(x: Tensor) -> bool:
+    return x.is_cpu and x.dtype == torch.float32
+
+
+def has_onednn(dtype: torch.dtype) -> bool:
+    if not torch.backends.mkldnn.is_available():
+        return False
+    return dtype == torch.float32 or bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
 def _packing_pays(dtype: torch.dtype) -> bool:
     """oneDNN beats BLAS in bf16 and with AVX-512. Elsewhere packing only costs time and memory."""
-    if not torch.backends.mkldnn.is_available():
-        return False
-    if dtype == torch.bfloat16:
-        return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
-    return torch.backends.cpu.get_cpu_capability() == "AVX512"
+    suits = dtype == torch.bfloat16 or torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return suits and has_onednn(dtype)
+
+
+def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """`scores.topk(k)` for long rows: the k best lie in the k blocks with the highest peaks."""
+    rows, length = scores.shape
+    if not scores.is_cpu or length < 4 * k * TOP_BLOCK:
+        return scores.topk(k)
+    blocks = scores.unfold(1, TOP_BLOCK, TOP_BLOCK).amax(2).topk(k).indices
+    inside = (blocks[..., None] * TOP_BLOCK + torch.arange(TOP_BLOCK)).flatten(1)
+    left_over = torch.arange(length - length % TOP_BLOCK, length).expand(rows, -1)
+    places = torch.cat([inside, left_over], 1)
+    best, picks = scores.gather(1, places).topk(k)
+    return best, places.gather(1, picks)
 
 
 def dropout(x: Tensor, rate: float) -> Tensor:

@@ -7,8 +7,10 @@ from torch import Tensor
 
 from simtl.checkpoint import DecodingConfig, Vocabulary
 from simtl.decoding.rules import token_rules
+from simtl.kernels import top_k
 from simtl.model import Runner
-from simtl.model.bart import Bart, DecoderCache
+from simtl.model.bart import Bart
+from simtl.model.cache import DecoderCache
 
 
 class Hypothesis(NamedTuple):
@@ -71,7 +73,7 @@ def _best_continuations(
     """Scores (clips * beams, vocabulary) and totals (clips, beams) -> each (clips, count):
     the best new totals, the rows that they continue, and their tokens."""
     (clips, beams), per_row = totals.shape, min(count, scores.shape[1])
-    best, words = scores.topk(per_row)
+    best, words = top_k(scores, per_row)
     candidates = (best + totals.view(-1, 1)).view(clips, -1)
     totals, picks = candidates.topk(min(count, candidates.shape[1]))
     first_rows = torch.arange(clips, device=scores.device)[:, None] * beams

@@ -1,31 +1,19 @@
 """BART, under the parameter names that transformers uses, with a key-value cache for beams."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 import torch.nn.functional as F
-from einops import rearrange
 from torch import Tensor, nn
 
+from simtl.model.cache import DecoderCache, KeysValues
 from simtl.model.config import BartConfig
 from simtl.model.runners import Runner
 
+__all__ = ["Bart", "DecoderCache"]
+
 POSITION_OFFSET = 2  # BART never uses the first two rows of its position tables
-KeysValues = tuple[Tensor, Tensor]  # each (rows, heads, length, head width)
-
-
-@dataclass
-class DecoderCache:
-    """Per layer: keys and values of the audio, once a clip, and of the text so far, once a beam."""
-
-    audio: list[KeysValues]
-    text: list[KeysValues]
-
-    def keep_beams(self, rows: Tensor) -> None:
-        self.text = [(k.index_select(0, rows), v.index_select(0, rows)) for k, v in self.text]
-
-    def keep_clips(self, clips: Tensor) -> None:
-        self.audio = [(k[clips], v[clips]) for k, v in self.audio]
 
 
 class Attention(nn.Module):
@@ -35,20 +23,14 @@ class Attention(nn.Module):
         self.q_proj, self.k_proj, self.v_proj, self.out_proj = (
             nn.Linear(config.width, config.width) for _ in range(4)
         )
+        self.qkv = self.q_proj, self.k_proj, self.v_proj
 
-    def split(self, x: Tensor) -> Tensor:
-        return rearrange(x, "b t (h d) -> b h t d", h=self.heads).float().contiguous()
-
-    def keys_values(self, x: Tensor, run: Runner) -> KeysValues:
-        return self.split(run(self.k_proj, x)), self.split(run(self.v_proj, x))
-
-    def forward(self, x: Tensor, seen: KeysValues, run: Runner, mask: Tensor | None) -> Tensor:
-        keys, values = seen
+    def forward(self, qkv: Sequence[Tensor], run: Runner, mask: Tensor | None = None) -> Tensor:
+        queries, keys, values = qkv
         # A clip's beams become so many more queries to its one set of keys.
-        queries = self.split(run(self.q_proj, x).view(len(keys), -1, x.shape[-1]))
-        scores = queries @ keys.mT * keys.shape[-1] ** -0.5
-        weights = run.dropout((scores if mask is None else scores + mask).softmax(-1), self.dropout)
-        return run(self.out_proj, (weights @ values).transpose(1, 2).reshape(x.shape))
+        by_clip = queries.view(len(keys), -1, queries.shape[-1])
+        seen = run.attend((by_clip, keys, values), self.heads, mask, self.dropout)
+        return run(self.out_proj, seen.view(queries.shape))
 
 
 class Layer(nn.Module):
@@ -67,17 +49,19 @@ class Layer(nn.Module):
     def forward(
         self,
         x: Tensor,
-        own: KeysValues,
         run: Runner,
+        with_past: Callable[[KeysValues], KeysValues] = tuple,
         mask: Tensor | None = None,
         audio: KeysValues | None = None,
     ) -> Tensor:
         def add(change: Tensor, norm: nn.LayerNorm) -> Tensor:
             return run(norm, x + run.dropout(change, self.dropout))
 
-        x = add(self.self_attn(x, own, run, mask), self.self_attn_layer_norm)
+        queries, *own = run.each(self.self_attn.qkv, x)
+        x = add(self.self_attn((queries, *with_past(own)), run, mask), self.self_attn_layer_norm)
         if audio is not None:
-            x = add(self.encoder_attn(x, audio, run, None), self.encoder_attn_layer_norm)
+            queries = run(self.encoder_attn.q_proj, x)
+            x = add(self.encoder_attn((queries, *audio), run), self.encoder_attn_layer_norm)
         hidden = run.dropout(F.gelu(run(self.fc1, x)), self.dropout)
         return add(run(self.fc2, hidden), self.final_layer_norm)
 
@@ -122,30 +106,23 @@ class Bart(nn.Module):
         """(clips, steps, width) -> what the decoder needs of them."""
         x = self.encoder.embed(x, 0, run)
         for layer in self.encoder.each_layer:
-            x = layer(x, layer.self_attn.keys_values(x, run), run)
-        return DecoderCache(
-            [y.encoder_attn.keys_values(x, run) for y in self.decoder.each_layer], []
-        )
+            x = layer(x, run)
+        audio = (run.each(layer.encoder_attn.qkv[1:], x) for layer in self.decoder.each_layer)
+        return DecoderCache([[t.float() for t in pair] for pair in audio])
 
     def decode(self, tokens: Tensor, cache: DecoderCache, run: Runner) -> Tensor:
         """(rows, new tokens) -> their states, (rows, new tokens, width). Extends the cache."""
-        past, cache.text = cache.text, []
-        start, new = past[0][0].shape[2] if past else 0, tokens.shape[1]
-        x = self.decoder.embed(self.shared(tokens), start, run)
-        mask = x.new_full((new, start + new), -torch.inf).triu(start + 1) if new > 1 else None
+        x = self.decoder.embed(self.shared(tokens), cache.length, run)
+        mask = cache.advance(*tokens.shape)
         for depth, layer in enumerate(self.decoder.each_layer):
-            keys, values = layer.self_attn.keys_values(x, run)
-            if past:
-                keys = torch.cat([past[depth][0], keys], 2)
-                values = torch.cat([past[depth][1], values], 2)
-            cache.text.append((keys, values))
-            x = layer(x, (keys, values), run, mask, cache.audio[depth])
+            x = layer(x, run, partial(cache.remember, depth), mask, cache.audio[depth])
         return x
 
+    @torch.no_grad()
     def next_token_scores(self, tokens: Tensor, cache: DecoderCache, run: Runner) -> Tensor:
         """Log-probabilities of what follows `tokens`: (rows, vocabulary)."""
-        state = self.decode(tokens, cache, run)[:, -1]
-        return run(self.shared, state).log_softmax(-1, dtype=torch.float32)
+        logits = run(self.shared, self.decode(tokens, cache, run)[:, -1]).float()
+        return torch.log_softmax(logits, -1, out=logits)
 
 
 def _blank_table(rows: int, width: int) -> nn.Embedding:

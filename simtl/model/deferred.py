@@ -7,8 +7,9 @@ Here each step only notes its input and its output's gradient, and one large pro
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
+
+from simtl.kernels import linear
 
 Notes = list[tuple[Tensor, Tensor]]
 
@@ -34,7 +35,7 @@ class _Multiply(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, notes: Notes) -> Tensor:
         ctx.save_for_backward(x, weight)
         ctx.notes, ctx.equal_groups = notes, bias is not None
-        return torch.bmm(x, weight.mT) if bias is None else F.linear(x, weight[0], bias[0])
+        return torch.bmm(x, weight.mT) if bias is None else linear(x, weight[0], bias[0])
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, None, None, None]:

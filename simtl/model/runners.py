@@ -4,14 +4,14 @@ Products are computed in the runner's `dtype`. Norms, attention and residuals st
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from simtl.kernels import PackedLinear, dropout
+from simtl.kernels import PackedLinear, dropout, packs_in_place
 from simtl.model.conv_linear import ConvLinear
 from simtl.model.deferred import Reused
 
@@ -30,8 +30,24 @@ class Runner(ABC):
             self._prepared[layer] = self._prepare(layer)
         return self._prepared[layer](x)
 
+    def each(self, layers: tuple[nn.Linear, ...], x: Tensor) -> Sequence[Tensor]:
+        """What layers of one size make of one input."""
+        return [self(layer, x) for layer in layers]
+
+    def attend(
+        self, qkv: Sequence[Tensor], heads: int, mask: Tensor | None = None, rate: float = 0.0
+    ) -> Tensor:
+        """Queries, keys and values, each (groups, its own length, width) -> the queries' shape."""
+        q, k, v = (t.float().view(*t.shape[:2], heads, -1).transpose(1, 2) for t in qkv)
+        return self._attend(q, k, v, mask, rate).transpose(1, 2).flatten(2)
+
     @abstractmethod
     def _prepare(self, layer: nn.Module) -> Map: ...
+
+    @abstractmethod
+    def _attend(
+        self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, rate: float
+    ) -> Tensor: ...
 
     @abstractmethod
     def reuse(self, matrices: Tensor) -> Map:
@@ -44,14 +60,33 @@ class Runner(ABC):
 class Inference(Runner):
     """Packed weights, no gradients. An embedding runs backwards: it scores every token."""
 
+    def __init__(self, dtype: torch.dtype = torch.float32) -> None:
+        super().__init__(dtype)
+        self._joined: dict[tuple[nn.Linear, ...], Map] = {}
+
+    def each(self, layers: tuple[nn.Linear, ...], x: Tensor) -> Sequence[Tensor]:
+        """As one product, where the weights have to be copied anyway."""
+        if layers not in self._joined:
+            if packs_in_place(layers[0].weight, self.dtype):
+                return super().each(layers, x)
+            weight = torch.cat([layer.weight.to(self.dtype) for layer in layers])
+            bias = torch.cat([layer.bias for layer in layers])
+            self._joined[layers] = PackedLinear(weight, bias, self.dtype).forward
+        return self._joined[layers](x).float().chunk(len(layers), -1)
+
     def _prepare(self, layer: nn.Module) -> Map:
+        # A clip takes thousands of these calls, so none goes through `nn.Module`'s machinery.
         if isinstance(layer, nn.LayerNorm):
-            return lambda x: layer(x.float())
+            settings = layer.normalized_shape, layer.weight, layer.bias, layer.eps
+            return lambda x: torch.layer_norm(x.float(), *settings)
         if isinstance(layer, ConvLinear):
             weight, bias = layer.folded(lambda parameter: parameter[None])
-            return PackedLinear(weight[0], bias[0], self.dtype)
+            return PackedLinear(weight[0], bias[0], self.dtype).forward
         assert isinstance(layer, nn.Linear | nn.Embedding)
-        return PackedLinear(layer.weight, getattr(layer, "bias", None), self.dtype)
+        return PackedLinear(layer.weight, getattr(layer, "bias", None), self.dtype).forward
+
+    def _attend(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, rate: float) -> Tensor:
+        return F.scaled_dot_product_attention(q, k, v, mask)
 
     def reuse(self, matrices: Tensor) -> Map:
         return lambda x: torch.bmm(x, matrices.mT)
@@ -86,6 +121,10 @@ class Training(Runner):
         return lambda x: multiply(x.to(dtype).reshape(branches, -1, inputs)).view(
             *x.shape[:-1], outputs
         )
+
+    def _attend(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, rate: float) -> Tensor:
+        scores = q @ k.contiguous().mT * k.shape[-1] ** -0.5
+        return dropout((scores if mask is None else scores + mask).softmax(-1), rate) @ v
 
     def _norm(self, layer: nn.LayerNorm) -> Map:
         if layer.weight not in self.twins:

@@ -9,6 +9,8 @@ No layer reads the state of a later one, so each finishes all steps before the n
 whatever does not depend on `h` is computed for all steps at once.
 """
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from einops import rearrange
@@ -30,6 +32,9 @@ class Block(nn.Module):
         self.norm = nn.LayerNorm(width)
         nn.init.constant_(self.norm.weight, START_GAIN)
 
+    def keys_values(self, x: Tensor, run: Runner) -> Sequence[Tensor]:
+        return run.each((self.key, self.value), x)
+
     def finish(self, attended: Tensor, run: Runner) -> Tensor:
         return run(self.norm, run(self.out, attended))
 
@@ -50,30 +55,30 @@ class Layer(nn.Module):
         context, cross = self.context, self.cross
         queries = run(context.query, x).unbind(1)
         keys, values = (
-            rearrange(run(layer, whole), "b t (h d) -> (b h) t d", h=self.heads).float()
-            for layer in (self.whole.key, self.whole.value)
+            rearrange(t, "b t (h d) -> (b h) t d", h=self.heads).float()
+            for t in self.whole.keys_values(whole, run)
         )
         match, mix = run.reuse(keys * self.scale), run.reuse(values.mT)
         if cross is not None:
-            cross_keys = run(cross.key, encoded).unbind(1)
-            cross_values = run(cross.value, encoded).unbind(1)
+            cross_keys, cross_values = (t.unbind(1) for t in cross.keys_values(encoded, run))
 
         states = []
         for t, x_t in enumerate(x.unbind(1)):
-            recalled = self.attend_slots(queries[t], run(context.key, h), run(context.value, h))
+            recalled = self.attend_slots(run, queries[t], *context.keys_values(h, run))
             c = x_t + context.finish(recalled, run)
             query = run(self.whole.query, c).float().view(len(keys), 1, -1)
             h = c + self.whole.finish(mix(match(query).softmax(-1)).view(c.shape), run)
             if cross is not None:
-                aligned = self.attend_slots(run(cross.query, h), cross_keys[t], cross_values[t])
+                aligned = self.attend_slots(
+                    run, run(cross.query, h), cross_keys[t], cross_values[t]
+                )
                 h = h + cross.finish(aligned, run)
             states.append(h)
         return torch.stack(states, 1)
 
-    def attend_slots(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    def attend_slots(self, run: Runner, *qkv: Tensor) -> Tensor:
         """Attention between two vectors cut into slots. Uncut, the softmax would always be 1."""
-        q, k, v = (t.float().view(len(t), self.heads, -1) for t in (query, key, value))
-        return torch.bmm((torch.bmm(q, k.mT) * self.scale).softmax(-1), v).flatten(1)
+        return run.attend([t.view(len(t), self.heads, -1) for t in qkv], heads=1).flatten(1)
 
     def feed_forward(self, states: Tensor, run: Runner) -> Tensor:
         return states + run(self.ffn_out, F.gelu(run(self.ffn_in, run(self.ffn_norm, states))))
