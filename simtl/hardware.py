@@ -1,12 +1,16 @@
 """Which device and number format to compute in."""
 
+import ctypes
+import platform
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 
 from simtl.errors import SimtlError
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4  # options of mallopt
 
 
 @dataclass(frozen=True)
@@ -43,3 +47,13 @@ def _has_bf16(device: str) -> bool:
     if device == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+@cache
+def keep_freed_memory(everything: bool = False) -> None:
+    """glibc hands large tensors back to the kernel, which must then zero them again for the next
+    step, a page at a time. Have it keep 256 MB, or everything, for the rest of the process."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(*((M_MMAP_MAX, 0) if everything else (M_MMAP_THRESHOLD, 32 << 20)))
+        libc.mallopt(M_TRIM_THRESHOLD, -1 if everything else 256 << 20)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from simtl.audio import Samples, read_audio
 from simtl.audio.mel import SpecAugment
 from simtl.encoders.frames import Frames, resample_steps
+from simtl.encoders.packing import pack
 from simtl.errors import SimtlError
 from simtl.hardware import Hardware
 
@@ -43,6 +44,11 @@ class AudioEncoder(nn.Module):
     def train(self, mode: bool = True) -> Self:
         """Frozen even inside a model that trains: dropout and batch norm would change features."""
         return super().train(False)
+
+    def prepare(self) -> None:
+        """Suit the weights to `hardware`, once they are on its device."""
+        if self.packable:
+            pack(self, self.hardware)
 
     def pad(self, wave: Tensor) -> Tensor:
         missing = round(self.shortest_seconds * self.sample_rate) - len(wave)

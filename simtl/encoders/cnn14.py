@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from simtl.encoders.audioset import AudioSetEncoder, download
+from simtl.encoders.convolutions import fast_convolution
 
 URL = "https://zenodo.org/records/3987831/files/Cnn14_mAP%3D0.431.pth?download=1"
 CHECKSUM = "sha256:0dc499e40e9761ef5ea061ffc77697697f277f6a960894903df3ada000e34b31"
@@ -22,9 +23,12 @@ class Cnn14(AudioSetEncoder):
 
     def __init__(self, weights: str | None = None) -> None:
         super().__init__(Network, weights, published)
-        for module in self.eval().modules():
-            if isinstance(module, Block):
-                module.fold_norms()
+
+    def prepare(self) -> None:
+        for block in self.network.children():
+            if isinstance(block, Block):
+                block.fuse(self.hardware.dtype)
+        super().prepare()
 
 
 def published() -> Path:
@@ -55,8 +59,10 @@ class Block(nn.Sequential):
             self.add_module(f"bn{number}", nn.BatchNorm2d(outputs))
             self.add_module(f"relu{number}", nn.ReLU(inplace=True))
 
-    def fold_norms(self) -> None:
-        for index in (0, 3):
-            conv, norm = self[index], self[index + 1]
+    def fuse(self, dtype: torch.dtype) -> None:
+        """Once the weights are in: each convolution, norm and ReLU become one layer."""
+        layers = list(self)
+        del self[:]
+        for conv, norm in zip(layers[::3], layers[1::3], strict=True):
             assert isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d)
-            self[index], self[index + 1] = fuse_conv_bn_eval(conv, norm), nn.Identity()
+            self.append(fast_convolution(fuse_conv_bn_eval(conv, norm), dtype))

@@ -3,9 +3,8 @@
 from importlib.metadata import entry_points
 
 from simtl.encoders.base import AudioEncoder
-from simtl.encoders.packing import pack
 from simtl.errors import SimtlError
-from simtl.hardware import Hardware
+from simtl.hardware import Hardware, keep_freed_memory
 
 GROUP = "simtl.audio_encoders"
 
@@ -28,8 +27,8 @@ def load_audio_encoder(name: str, hardware: Hardware, weights: str | None = None
         raise SimtlError(
             f"the encoder '{name}' cannot be imported ({error}): install what it needs"
         ) from error
+    keep_freed_memory()
     encoder.name, encoder.hardware = name, hardware
     encoder.requires_grad_(False).eval().to(hardware.device)
-    if encoder.packable:
-        pack(encoder, hardware)
+    encoder.prepare()
     return encoder
