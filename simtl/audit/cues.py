@@ -22,25 +22,31 @@ Value = float | str | None  # None where the file does not say
 class Cue:
     title: str
     form: str  # how a value is written
+    cause: str  # what, in the making of a dataset, sets it apart
     rival: str  # why a class may differ in this cue with no fault in the data
 
     def show(self, value: Value) -> str:
         return "unknown" if value is None else self.form.format(value)
 
 
-BY_SOURCE = "The classes may come from different sources, in real use too."
-SPECTRUM = "Some sounds have no high frequencies, or only a few partials, on any channel."
-SILENT = "Short sounds leave silence in a clip of any origin."
+SOURCE = "another source or recorder", "The sources may differ in the same way in real use."
+CHANNEL = (
+    "a lossy codec such as MP3, or a low-pass filter",
+    "Some sounds have no high frequencies, or only a few partials, on any channel.",
+)
+SILENCE = "padding or trimming", "Short sounds leave silence in a clip of any origin."
+LENGTH = "another way of cutting clips", "Some sounds simply last longer than others."
+LEVEL = "another gain or normalisation", "Some sounds are louder, or steadier, than others."
 CUES = {
-    "duration": Cue("duration", "{:.2f} s", "Some sounds simply last longer than others."),
-    "rate": Cue("sample rate", "{:,.0f} Hz", BY_SOURCE),
-    "channels": Cue("channels", "{:.0f}", BY_SOURCE),
-    "codec": Cue("codec", "{}", BY_SOURCE),
-    "bandwidth": Cue("bandwidth", "{:,.0f} Hz", SPECTRUM),
-    "spectral_holes": Cue("codec holes", "{:.1%}", SPECTRUM),
-    "loudness": Cue("loudness", "{:.1f} dB", "Some sounds are louder, or steadier, than others."),
-    "leading_silence": Cue("leading silence", "{:.2f} s", SILENT),
-    "trailing_silence": Cue("trailing silence", "{:.2f} s", SILENT),
+    "duration": Cue("duration", "{:.2f} s", *LENGTH),
+    "rate": Cue("sample rate", "{:,.0f} Hz", *SOURCE),
+    "channels": Cue("channels", "{:.0f}", *SOURCE),
+    "codec": Cue("codec", "{}", *SOURCE),
+    "bandwidth": Cue("bandwidth", "{:,.0f} Hz", *CHANNEL),
+    "spectral_holes": Cue("spectral holes", "{:.1%}", *CHANNEL),
+    "loudness": Cue("loudness", "{:.1f} dB", *LEVEL),
+    "leading_silence": Cue("leading silence", "{:.2f} s", *SILENCE),
+    "trailing_silence": Cue("trailing silence", "{:.2f} s", *SILENCE),
 }
 STATED = ("rate", "channels", "codec")  # by the file's header; the others are measured
 

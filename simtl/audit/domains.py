@@ -15,10 +15,12 @@ from simtl.audit.subjects import ProbeSubject, Subject
 from simtl.errors import SimtlError, some_of
 from simtl.manifest import Clip, read_table
 from simtl.manifest.columns import PATH_COLUMNS, audiocaps_name
+from simtl.manifest.layouts import FILE_COLUMNS, as_manifest, find_table
 from simtl.manifest.table import column_name
 from simtl.metrics.measure import Floats, Measure
 
 DOMAIN = "domain"
+KEY_COLUMNS = (*PATH_COLUMNS, "youtube_id", *FILE_COLUMNS)
 LABEL_SHIFT = "each class sounds as it did in training, and only the classes' shares have changed"
 
 
@@ -47,7 +49,7 @@ class Prior:
 
 def read_domains(manifest: Path, clips: Sequence[Clip], column: str | None) -> dict[Path, str]:
     """Each clip's cell in `column`; by default, in the column `domain` if there is one."""
-    table = read_table(manifest, (*PATH_COLUMNS, "youtube_id"))
+    table = as_manifest(read_table(find_table(manifest), KEY_COLUMNS))
     wanted, names = column_name(column or DOMAIN), table.first_of(PATH_COLUMNS)
     if wanted not in table.columns:
         if column is None:

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping
 from typing import get_args
 
-from simtl.audit.cues import CUES
+from simtl.audit.cues import CUES, Cue
 from simtl.audit.domains import Prior, Score
 from simtl.audit.effects import SWAPPED, Effect
 from simtl.audit.groups import FEWEST_GROUPS, Interval
 from simtl.audit.interventions import INTERVENTIONS
 from simtl.audit.leaks import KINDS, SAME_AUDIO, SAME_GROUP, SAME_RECORDING
-from simtl.audit.results import Audit, Finding, Level, Trial
+from simtl.audit.results import LEAKED, UNLEAKED, Audit, Finding, Level, Trial
 from simtl.audit.shortcuts import Giveaway, Shortcut
 from simtl.errors import some_of
 
@@ -53,7 +53,10 @@ def counted(number: int, noun: str) -> str:
 
 
 def _leaks(audit: Audit) -> Iterator[Finding]:
-    split, apart = audit.kept_apart != "groups", audit.kept_apart
+    split, apart, cost = audit.kept_apart != "groups", audit.kept_apart, ""
+    if audit.model and len(scores := audit.model.by_leak) == 2:
+        cost = f" Tested clips score {scores[LEAKED].value:.3f} if in any pair, "
+        cost += f"else {scores[UNLEAKED].value:.3f}."
     for kind in KINDS:
         if leaks := [leak for leak in audit.leak_details if leak.kind == kind]:
             test, rival = LEAK_TEXTS[kind]
@@ -61,7 +64,7 @@ def _leaks(audit: Audit) -> Iterator[Finding]:
                 "fault" if split else "warning",
                 "leaks",
                 f"The {kind} lies across {apart}: {counted(len(leaks), 'pair')}",
-                f"The clips of each pair {test}. One pair is {' and '.join(leaks[0].paths)}.",
+                f"The clips of each pair {test}. One pair is {' and '.join(leaks[0].paths)}.{cost}",
                 "A score on such clips partly measures memory, and so is likely too high."
                 if split
                 else "A split could part these clips. Give the two of each pair one group.",
@@ -92,10 +95,9 @@ def _giveaways(target: str, shortcut: Shortcut) -> Iterator[Finding]:
         yield Finding(
             "warning",
             "shortcuts",
-            f"The cue “{cue.title}” gives away the {target.removesuffix('s')} {labels}",
+            f"The {target.removesuffix('s')} {labels} can be told by {cue.title} alone",
             " ".join(["A rule on this cue alone was tested on held-out groups.", *details]),
-            _meaning(target),
-            _rival(target, cue.rival),
+            *_readings(target, cue),
         )
 
 
@@ -122,23 +124,21 @@ def _predictability(target: str, shortcut: Shortcut) -> Finding:
         f"The cues alone predict the {target}{'' if large else ' a little'}, "
         f"most of all {CUES[name].title}",
         f"{measured} By {CUES[name].title} alone it is {best.accuracy:.1%}.",
-        _meaning(target),
-        _rival(target, CUES[name].rival),
+        *_readings(target, CUES[name]),
     )
 
 
-def _meaning(target: str) -> str:
+def _readings(target: str, cue: Cue) -> tuple[str, str]:
+    """What a predictive cue supports, and the competing explanation."""
     if target in ("split", "fold"):
         return (
-            f"The {target}s were recorded or prepared differently, so a score mixes in that shift."
+            f"The {target}s differ by {cue.cause}, so a score mixes in that shift.",
+            f"The {target}s may hold different kinds of sound, or differ on purpose.",
         )
-    return "A model could earn this much without recognising the sound."
-
-
-def _rival(target: str, natural: str) -> str:
-    if target in ("split", "fold"):
-        return f"The {target}s may hold different kinds of sound, or differ on purpose."
-    return f"{natural} That a cue is there does not show that a model uses it."
+    return (
+        f"The classes differ by {cue.cause}. A model could learn that in place of the sound.",
+        f"{cue.rival} That a cue is there does not show that a model uses it.",
+    )
 
 
 def _memory(trial: Trial) -> Iterator[Finding]:
@@ -195,7 +195,7 @@ def _effects(trial: Trial) -> Iterator[Finding]:
                 f"{intervention.title}: the score {'rises' if effect.change > 0 else 'falls'}",
                 _change(trial, effect),
                 f"The score depends on {intervention.depends_on}.",
-                intervention.rival,
+                f"{intervention.rival} Of {len(effects)} tests, one may pass narrowly by luck.",
             )
     if unsure := [INTERVENTIONS[n].title for n, effect in effects.items() if not effect.is_sure]:
         yield Finding(

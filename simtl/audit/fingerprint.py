@@ -19,9 +19,10 @@ FRAME_SECONDS = HOP / RATE
 STRIDE = 4  # frames between the two that a bit compares
 # 33 bands, from 60 Hz up to where the lowest bit rates stop. Narrow ones keep the most detail.
 EDGES = np.rint((np.geomspace(60 + 300, 3400 + 300, 34) - 300) * FFT / RATE).astype(int)
-FLOOR = 1e-6  # of a bin's power: 15 dB over the rounding noise of 16-bit samples
-DEPTH = 1e-5  # codecs keep nothing this far under a frame's strongest band
+FLOOR = 1.5e-7  # of a bin's power: 7 dB over the rounding noise of 16-bit samples
+DEPTH = 1e-6  # codecs keep nothing this far under a frame's strongest band
 FIRM_DB = 3.0  # a smaller difference is too easily turned by a codec's noise
+STEADY_BITS, STEADY_DB = 8, 1.0  # but a steady frame keeps this many, if they are this large
 ANCHOR_REACH = 3  # frames on each side that an anchor must exceed
 SAMPLES_AT_ONCE = 2**15
 
@@ -51,9 +52,10 @@ def fingerprint(wave: Samples, rate: int) -> Fingerprint:
     heard = (power[:, 1:] > floor) & (power[:, :-1] > floor)
     heard = heard[STRIDE:] & heard[:-STRIDE]
     size = np.abs(change) * heard
+    least = np.sort(size, axis=1)[:, [-STEADY_BITS - 1]].clip(STEADY_DB, FIRM_DB)
 
     frames = np.empty(len(change), FRAME)
-    frames["signs"], frames["firm"] = _packed(change > 0), _packed(size > FIRM_DB)
+    frames["signs"], frames["firm"] = _packed(change > 0), _packed(size > least)
     strength = np.pad(size.sum(axis=1), ANCHOR_REACH)
     nearby = sliding_window_view(strength, 2 * ANCHOR_REACH + 1)
     frames["anchor"] = nearby.argmax(axis=1) == ANCHOR_REACH

@@ -53,7 +53,8 @@ def find_leaks(
             leaks.append(Leak(SAME_AUDIO, paths, apart))
         elif match:
             offset = match.offset if a == match.first else 0 - match.offset
-            leaks.append(Leak(kind, paths, apart, offset, match.seconds, match.agreement))
+            figures = (round(x, 3) for x in (offset, match.seconds, match.agreement))
+            leaks.append(Leak(kind, paths, apart, *figures))
         else:
             leaks.append(Leak(kind, paths, apart))
     return sorted(leaks, key=lambda leak: KINDS.index(leak.kind))

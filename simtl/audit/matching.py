@@ -73,12 +73,13 @@ def _candidates(tape: _Tape, sides: Integers) -> tuple[Integers, Integers]:
     places = around[:, PATCH.index(0)]
     signs, firm = tape.signs[around], tape.firm[around]  # (anchors, 4)
     patches, side = np.hstack([signs, firm]).view(np.uint64), sides[tape.clip_at(places)]
-    found = [np.empty(0, np.int64)]
+    pairs = np.empty(0, np.int64)
     # All signs tell noises apart best. Of a tone, only the few firm ones are repeatable.
     for words in (signs, signs & firm):
         for order in _sorts(words):
-            found += [(a << 32 | b)[side[a] != side[b]] for a, b in _similar(patches, order)]
-    pairs = np.unique(np.concatenate(found))
+            found = [(a << 32 | b)[side[a] != side[b]] for a, b in _similar(patches, order)]
+            pairs = np.sort(np.concatenate([pairs, *found]))
+            pairs = pairs[np.diff(pairs, prepend=-1) > 0]  # copies meet in many sorts
     here, there = places[pairs >> 32], places[pairs & 0xFFFFFFFF]
     # With the first clip and the distance along the tape, the second clip is nearly fixed too.
     alignments = (tape.clip_at(here) << 32 | there - here) << 1 | tape.clip_at(there) & 1

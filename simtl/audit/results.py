@@ -11,6 +11,7 @@ from simtl.audit.passport import Page
 from simtl.audit.shortcuts import Shortcut
 
 FORMAT = "simtl audit 1"
+LEAKED, UNLEAKED = "in a leaked pair", "in none"
 Level = Literal["fault", "warning", "note", "clear"]
 
 
@@ -35,6 +36,7 @@ class Trial:
     trained_on: list[str]  # tested clips that the model has met in training
     intervened_on: int = 0
     interventions: dict[str, Effect] = field(default_factory=dict)
+    by_leak: dict[str, Score] = field(default_factory=dict)
     domains: dict[str, Score] = field(default_factory=dict)
     datasets: dict[str, Score] = field(default_factory=dict)
     prior: Prior | None = None
@@ -46,7 +48,7 @@ class Audit:
     findings: list[Finding]  # gravest first
     notes: list[str]  # what was left out, and why
     unreadable: list[str]
-    kept_apart: str  # "splits", "folds" or "groups": what a leak crosses
+    kept_apart: str  # what a leak crosses: splits, folds or, with neither, groups
     leak_details: list[Leak]
     shortcuts: dict[str, Shortcut]  # by what is predicted: "label", "caption words" or "split"
     passport: dict[str, dict[str, Page]]

@@ -62,10 +62,10 @@ def audit(
     recordings, notes = surveyed[name], list[str]()
     own = [recording.clip for recording in recordings]
 
-    # Another dataset is one more side. Its groups' names mean nothing in this one.
+    # Another dataset is one more side. Its names for groups and files mean nothing in this one.
     others = [(r, source) for source in surveyed if source != name for r in surveyed[source]]
     leaks = find_leaks(
-        recordings + [recording for recording, _ in others],
+        recordings + [replace(r, clip=replace(r.clip, name=str(r.clip.path))) for r, _ in others],
         sides_of(own) + [source for _, source in others],
         [clip.group for clip in own] + [None] * len(others),
     )
@@ -73,7 +73,8 @@ def audit(
     if subject:
         datasets = {source: [r.clip for r in found] for source, found in surveyed.items()}
         title = os.fspath(model) if isinstance(model, str | os.PathLike) else "the model"
-        trial = try_model(subject, title, datasets, domains, new, clips, notes)
+        leaked = {path for leak in leaks for path in leak.paths}
+        trial = try_model(subject, title, datasets, domains, leaked, new, clips, notes)
     else:
         notes.append(
             "Interventions and shift need a model: give a captioner or probe with --model."
@@ -82,9 +83,8 @@ def audit(
         notes.append("Clips with no group are taken to be independent of each other.")
 
     shortcuts, pages = _shortcuts(recordings, notes), passport(recordings, domains)
-    apart = (
-        " and ".join(f"{column}s" for column in ("split", "fold") if column in pages) or "groups"
-    )
+    parts = [f"{column}s" for column in ("split", "fold") if column in pages] or ["groups"]
+    apart = " or ".join(parts + ["datasets"] * bool(others))
     result = Audit(name, [], notes, unreadable, apart, leaks, shortcuts, pages, trial)
     return replace(result, findings=draw_findings(result))
 

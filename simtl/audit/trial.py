@@ -1,12 +1,12 @@
 """The part of an audit that needs a model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from simtl.audit.domains import find_prior, scores_by
 from simtl.audit.effects import measure_effects
 from simtl.audit.passport import UNKNOWN
-from simtl.audit.results import Trial
+from simtl.audit.results import LEAKED, UNLEAKED, Trial
 from simtl.audit.subjects import ProbeSubject, Subject
 from simtl.errors import SimtlError
 from simtl.manifest import Clip
@@ -39,6 +39,7 @@ def try_model(
     name: str,
     datasets: Mapping[str, Sequence[Clip]],
     domains: Mapping[Path, str],
+    leaked: Collection[str],
     unlabelled: tuple[str, Sequence[Clip]] | None,
     most_clips: int,
     notes: list[str],
@@ -58,8 +59,13 @@ def try_model(
     (tested_on, clips), heard = chosen[first], outputs[first]
     met = [clip.name for clip, used in zip(clips, subject.has_met(clips), strict=True) if used]
     trial = Trial(name, subject.metric, tested_on, scores[first], met)
+    if all(clip.split == "val" for clip in clips):
+        notes.append("There is no test split. If val chose the model, its score here is too high.")
     if len(scores) > 1:
         trial.datasets = scores
+    if any(clip.name in leaked for clip in clips):
+        names = [LEAKED if clip.name in leaked else UNLEAKED for clip in clips]
+        trial.by_leak = scores_by(names, subject, clips, heard)
     if domains:
         names = [domains.get(clip.path, UNKNOWN) for clip in clips]
         trial.domains = scores_by(names, subject, clips, heard)

@@ -1,0 +1,73 @@
+"""Time an audit of 50,000 clips whose fingerprints are cached, and check what it finds there.
+
+    python benchmarks/audit_scale.py ESC50_MANIFEST WORK_FOLDER
+
+The first run fills WORK_FOLDER with 4 GB: every ESC-50 clip at 25 speeds, a semitone apart, each
+cut or looped to 5 s. Fold 5 is the test split, and 200 of its clips are replaced by disguised
+copies of training clips.
+"""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import soxr
+from audit_planted import USUAL, disguised
+
+from simtl.audio import read_audio, write_audio
+from simtl.audit.survey import survey
+from simtl.manifest import read_manifest, write_manifest
+
+RATE, SEMITONES, COPIES = 8000, range(-12, 13), 200
+
+
+def prepare(manifest, work):
+    clips, random = [], np.random.default_rng(0)
+    for clip in read_manifest(manifest):
+        wave, split = read_audio(clip.path, 2 * RATE), "test" if clip.fold == "5" else "train"
+        for step in SEMITONES:
+            path = work / "audio" / clip.path.stem / f"{step}.wav"
+            other = soxr.resample(wave, 2 * RATE * 2 ** (step / 12), RATE, "LQ")
+            write_audio(path, np.resize(other, 5 * RATE), RATE)
+            clips.append(replace(clip, path=path, split=split, fold=None))
+    train, test = (
+        random.choice([i for i, c in enumerate(clips) if c.split == split], COPIES, replace=False)
+        for split in ("train", "test")
+    )
+    for source, target in zip(train, test, strict=True):
+        wave, codec = read_audio(clips[source].path, RATE), USUAL[source % len(USUAL)]
+        write_audio(clips[target].path, disguised(wave, RATE, codec, random), RATE)
+    survey(clips)
+    (work / "copies.json").write_text(json.dumps(np.stack([train, test], axis=1).tolist()))
+    write_manifest(clips, work / "many.csv")
+
+
+def main(manifest, work):
+    os.environ["SIMTL_CACHE"] = str(work / "cache")
+    if not (work / "many.csv").exists():
+        prepare(manifest, work)
+        print("prepared: run again to time")
+        return
+    start, command = time.perf_counter(), [sys.executable, "-m", "simtl", "audit", "many.csv"]
+    output = subprocess.run([*command, "--json"], cwd=work, check=True, capture_output=True).stdout
+    seconds, usage = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+    clips = read_manifest(work / "many.csv")
+    print(f"{len(clips):,} clips, whole command: {seconds:.1f} s, {usage.ru_maxrss / 2**20:.1f} GB")
+
+    details = json.loads(output)["leak_details"]
+    pairs = {tuple(leak["paths"]) for leak in details if leak["kind"] != "same group"}
+    copies = {
+        (clips[a].name, clips[b].name) for a, b in json.loads((work / "copies.json").read_text())
+    }
+    others = {name for pair in pairs - copies for name in pair}
+    print(f"{len(pairs & copies)} of {COPIES} copies found; {len(others)} clips in other pairs")
+
+
+if __name__ == "__main__":
+    main(*(Path(argument).resolve() for argument in sys.argv[1:]))
