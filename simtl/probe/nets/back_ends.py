@@ -33,7 +33,11 @@ def lenet(settings: NetSettings, classes: int) -> nn.Module:
 def alexnet(settings: NetSettings, classes: int) -> nn.Module:
     from torchvision import models
 
-    return _narrowed(models.alexnet, settings, classes)
+    model = _narrowed(models.alexnet, settings, classes)
+    for layer in model.modules():  # it has no norms, and torch's own start fades layer by layer
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            nn.init.kaiming_normal_(layer.weight)
+    return model
 
 
 def vgg(settings: NetSettings, classes: int) -> nn.Module:
@@ -45,7 +49,9 @@ def vgg(settings: NetSettings, classes: int) -> nn.Module:
 def mobilenetv3(settings: NetSettings, classes: int) -> nn.Module:
     from torchvision import models
 
-    model: nn.Module = models.mobilenet_v3_small(num_classes=classes, width_mult=settings.width)
+    model: nn.Module = models.mobilenet_v3_small(
+        num_classes=classes, width_mult=settings.width, dropout=_dropout(0.2, settings)
+    )
     stem = model.get_submodule("features.0.0")
     assert isinstance(stem, nn.Conv2d)
     model.set_submodule("features.0.0", _resized(stem, 1, stem.out_channels))
@@ -89,7 +95,7 @@ def build_back_end(settings: NetSettings, classes: int) -> nn.Module:
         raise SimtlError(
             f"{settings.back_end} needs {error.name}: pip install 'simtl[probe]'"
         ) from None
-    return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+    return model.to(memory_format=torch.channels_last)
 
 
 def _narrowed(published: Callable[[], nn.Module], settings: NetSettings, classes: int) -> nn.Module:
@@ -107,7 +113,12 @@ def _narrowed(published: Callable[[], nn.Module], settings: NetSettings, classes
             layer.ceil_mode, layer.padding = True, int(layer.kernel_size == 3)
         layers.append(layer)
     hidden = settings.channels(round(4096 * settings.width))  # as its input is narrower too
-    return _with_dense_head(layers, settings, (hidden, hidden), classes, dropout=0.5)
+    return _with_dense_head(layers, settings, (hidden, hidden), classes, _dropout(0.5, settings))
+
+
+def _dropout(published: float, settings: NetSettings) -> float:
+    """A narrow layer has no units to spare."""
+    return published * min(settings.width, 1)
 
 
 def _resized(like: nn.Conv2d, before: int, after: int) -> nn.Conv2d:

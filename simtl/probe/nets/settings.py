@@ -44,14 +44,14 @@ class NetSettings:
     hop: int = 256  # samples between frames
     pool: int = 1  # frames whose power is averaged into one step
     filters: int = 40
-    width: float = 1.0  # of the back end's published channels; cnn and lenet have one size
+    width: float = 0.125  # of the back end's published channels; cnn and lenet have one size
 
-    epochs: int = 30  # each takes one random window from every clip
+    epochs: int = 60  # each takes one random window from every clip
     batch_size: int = 16
     optimiser: str = "adam"
-    lr: float = 0.003
+    lr: float | None = None  # see `learning_rate`
     schedule: str = "cosine"  # or `tenths`: divided by ten every ten epochs
-    front_lr_share: float = 0.1  # the filters' rate, as a share of lr
+    front_lr_share: float = 0.02  # the filters' rate, as a share of lr
     weight_decay: float = 0.0  # of the back end
     noise: float = 0.0  # Gaussian, up to this share of a window's root mean square
     spec_augment: bool = True
@@ -63,7 +63,7 @@ class NetSettings:
             if (value := getattr(self, name)) not in choices:
                 raise SimtlError(f"unknown {name} '{value}': choose {', '.join(choices)}")
         for name, (least, most) in LIMITS.items():
-            if not least <= (value := getattr(self, name)) <= most:
+            if (value := getattr(self, name)) is not None and not least <= value <= most:
                 raise SimtlError(f"{name} cannot be {value}: give {least} to {most}")
         if self.hop > self.kernel:
             raise SimtlError(
@@ -84,6 +84,10 @@ class NetSettings:
     def steps(self) -> int:
         """In one window, as the back end sees it."""
         return ((self.samples - self.kernel) // self.hop + 1) // self.pool
+
+    @property
+    def learning_rate(self) -> float:
+        return self.lr or (0.01 if self.back_end == "cnn" else 0.003)
 
     def channels(self, published: int) -> int:
         """A layer's size at this width, in the eights that vector instructions take."""

@@ -85,19 +85,19 @@ def _descend(
             optimiser.step()
             schedule.step()
         if not loss.isfinite():
-            raise SimtlError(f"training diverged in epoch {epoch + 1}: give lr below {settings.lr}")
+            raise SimtlError(f"training diverged in epoch {epoch + 1}: give a lower lr")
 
 
 def _optimiser(net: Net) -> torch.optim.Optimizer:
-    settings = net.settings
+    settings, rate = net.settings, net.settings.learning_rate
     groups: list[dict[str, Any]] = [
         {"params": net.back_end.parameters(), "weight_decay": settings.weight_decay}
     ]
     if filters := list(net.front_end.parameters()):
-        groups.append({"params": filters, "lr": settings.lr * settings.front_lr_share})
+        groups.append({"params": filters, "lr": rate * settings.front_lr_share})
     if settings.optimiser == "sgd":
-        return torch.optim.SGD(groups, settings.lr, MOMENTUM)
-    return torch.optim.AdamW(groups, settings.lr, weight_decay=0, fused=True)
+        return torch.optim.SGD(groups, rate, MOMENTUM)
+    return torch.optim.AdamW(groups, rate, weight_decay=0, fused=True)
 
 
 @torch.no_grad()

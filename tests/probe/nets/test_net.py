@@ -56,7 +56,7 @@ def test_at_full_width_seresnext_is_timms():
 
 
 def test_at_full_width_aasist_has_its_papers_297_thousand_weights():
-    net = Net(NetSettings(back_end="aasist", filters=70), 2)
+    net = Net(NetSettings(back_end="aasist", filters=70, width=1), 2)
     assert sum(weight.numel() for weight in net.parameters()) == pytest.approx(297_000, rel=0.005)
 
 

@@ -11,6 +11,7 @@ batch_size: 16
 spec_augment: false
 
 # The paper does not give these.
+width: 1.0
 window: 4.0 # the longest clip
 filters: 128
 epochs: 30
