@@ -8,7 +8,7 @@ from torch import Tensor
 
 from simtl.encoders import resample_steps
 from simtl.probe.labels import Labels
-from simtl.probe.linear import Weights, fit_linear, linear_logits, loss_of, standardiser
+from simtl.probe.linear import Weights, fit_classifier, linear_logits, loss_of, standardiser
 from simtl.probe.pooling import masked_mean, masked_mean_std, pad_frames
 from simtl.probe.settings import ProbeSettings
 
@@ -29,10 +29,8 @@ class AttentionHead:
         return resample_steps(frames, min(len(frames), MOST_FRAMES))
 
     def fit(self, examples: list[Tensor], labels: Labels) -> Weights:
-        scorer, settings = self._learn_scorer(examples, labels), self.settings
-        linear = fit_linear(
-            self.vectors(scorer, examples), labels, settings.linear.c, settings.class_weights
-        )
+        scorer = self._learn_scorer(examples, labels)
+        linear = fit_classifier(self.vectors(scorer, examples), labels, self.settings)
         return linear | {"scorer": scorer}
 
     def logits(self, weights: Weights, examples: list[Tensor]) -> Tensor:
@@ -48,6 +46,7 @@ class AttentionHead:
         mean, deviation = standardiser(torch.stack([frames.mean(0) for frames in examples]))
         width, classes = len(mean), labels.targets.shape[1]
         scale = 1 / (deviation * math.sqrt(width))  # one rate then suits any width
+        gentle = scale / 4  # the scorer moves more slowly than the classifier that guides it
         scorer, weight, bias = (
             torch.zeros(shape, requires_grad=True) for shape in (width, (width, classes), classes)
         )
@@ -57,8 +56,8 @@ class AttentionHead:
         for _ in range(max(EPOCHS, FEWEST_STEPS // math.ceil(len(examples) / BATCH))):
             for rows in torch.randperm(len(examples), generator=random).split(BATCH):
                 values, mask = pad_frames([examples[row] for row in rows.tolist()])
-                pooled = masked_mean(values, attend(values, mask, scorer * scale / 4))
+                pooled = masked_mean(values, attend(values, mask, scorer * gentle))
                 optimiser.zero_grad()
                 loss((pooled - mean) * scale @ weight + bias, rows).backward()
                 optimiser.step()
-        return (scorer * scale / 4).detach()
+        return (scorer * gentle).detach()

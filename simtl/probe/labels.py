@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from simtl.metrics.measure import Floats, Integers
 
+INNER_FOLDS = 3
+
 
 @dataclass(frozen=True, eq=False)
 class Labels:
@@ -28,7 +30,7 @@ class Labels:
 
     @property
     def frequencies(self) -> Floats:
-        return self.shares @ self.targets / self.shares.sum()
+        return np.average(self.targets, axis=0, weights=self.shares)
 
     def balancing_weights(self) -> Floats:
         """For each class's clips or, with several labels, for its positives."""
@@ -42,6 +44,13 @@ class Labels:
             return self.frequencies
         present = self.frequencies > 0
         return present / (2.0 if self.multi_label else float(present.sum()))
+
+
+def inner_folds(labels: Labels, seed: int) -> list[NDArray[np.bool_]]:
+    """Parts of the training examples to hold out in turn; none if there are too few."""
+    folds = deal_folds(labels, INNER_FOLDS, seed)
+    parts = [folds == fold for fold in np.unique(folds)]
+    return parts if len(parts) > 1 else []
 
 
 def deal_folds(labels: Labels, most: int, seed: int) -> Integers:

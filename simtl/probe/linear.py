@@ -14,12 +14,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from simtl.metrics.measure import Floats
-from simtl.probe.labels import Labels
+from simtl.probe.labels import Labels, inner_folds
+from simtl.probe.settings import ProbeSettings
 
 Weights = dict[str, Tensor]
 
 TYPICAL_CURVATURE = 0.002  # of one example's loss near the optimum; it affects only the speed
 TOLERANCE, MOST_STEPS = 1e-4, 1000  # the share of the loss that a step must still gain
+SEARCHED = (1, 0.1, 0.01)  # times c
 NEVER = -50.0  # the logit of a class that had no clips
 
 
@@ -42,6 +44,26 @@ def loss_of(labels: Labels, balanced: bool) -> Callable[[Tensor, Tensor | slice]
     return lambda logits, rows: (
         shares[rows] @ criterion(logits, targets[rows], reduction="none")
     ).sum()
+
+
+def fit_classifier(vectors: Tensor, labels: Labels, settings: ProbeSettings) -> Weights:
+    c, balanced = settings.linear.c, settings.class_weights
+    if settings.linear.search:
+        parts = [
+            (np.flatnonzero(~part), np.flatnonzero(part))
+            for part in inner_folds(labels, settings.seed)
+        ]
+
+        def held_out_loss(c: float) -> float:
+            total = 0.0
+            for known, new in parts:
+                weights = fit_linear(vectors[known], labels.take(known), c, balanced)
+                logits = linear_logits(weights, vectors[new])
+                total += float(loss_of(labels.take(new), balanced)(logits, slice(None)))
+            return total
+
+        c = min((c * share for share in SEARCHED), key=held_out_loss)
+    return fit_linear(vectors, labels, c, balanced)
 
 
 def fit_linear(vectors: Tensor, labels: Labels, c: float, balanced: bool) -> Weights:

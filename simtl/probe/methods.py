@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Protocol
 
@@ -125,14 +125,9 @@ class FrozenMethod:
         if self.settings.window is None and len(self.views) == 1:
             return self._sliding
         random = np.random.default_rng(self.settings.seed)
+        spans = partial(random_spans, random=random)
         return [
-            [
-                example
-                for view in self.views
-                for example in self._examples(
-                    self.cache.get(path, view), lambda *clip: random_spans(*clip, random)
-                )
-            ]
+            [x for view in self.views for x in self._examples(self.cache.get(path, view), spans)]
             for path in self.paths
         ]
 

@@ -39,7 +39,7 @@ from simtl.storage import atomic, save_text
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS, SEEN_AUDIO = "probe.json", "model.safetensors", "seen_audio.json"
-Named = str | os.PathLike
+Named = (str, os.PathLike)
 Source = str | os.PathLike[str] | np.ndarray  # an array is at the model's sample rate
 
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from simtl.probe.labels import Labels
-from simtl.probe.linear import Weights, fit_linear, linear_logits
+from simtl.probe.linear import Weights, fit_classifier, linear_logits
 from simtl.probe.settings import ProbeSettings
 
 
@@ -54,8 +54,7 @@ class PooledHead:
         return POOLINGS[self.pooling](frames.double(), torch.ones(len(frames))).float()
 
     def fit(self, examples: list[Tensor], labels: Labels) -> Weights:
-        settings = self.settings
-        return fit_linear(torch.stack(examples), labels, settings.linear.c, settings.class_weights)
+        return fit_classifier(torch.stack(examples), labels, self.settings)
 
     def logits(self, weights: Weights, examples: list[Tensor]) -> Tensor:
         return linear_logits(weights, torch.stack(examples))

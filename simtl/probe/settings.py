@@ -37,6 +37,7 @@ class MelSettings:
 @dataclass
 class LinearSettings:
     c: float = 1.0  # the inverse weight of the L2 penalty, as in scikit-learn
+    search: bool = False  # choose among c and smaller values, inside the training clips
 
     def __post_init__(self) -> None:
         check_range("linear.c", self.c, 1e-6, 1e6)

@@ -15,13 +15,12 @@ from torch import Tensor
 
 from simtl.encoders import resample_steps
 from simtl.metrics.measure import Floats
-from simtl.probe.labels import Labels, deal_folds
+from simtl.probe.labels import Labels, inner_folds
 from simtl.probe.linear import NEVER, Weights, standardiser
 from simtl.probe.settings import ProbeSettings
 
 PAPER_STEPS = 43  # 129 frames in threes
-INNER_FOLDS = 3
-ALS_STEPS, ALS_TOLERANCE = 30, 1e-4
+ALS_STEPS, ALS_TOLERANCE = 100, 1e-4
 LEAST_VARIANCE = 1e-3  # the features are standardised; this keeps a Gaussian from collapsing
 TEMPERATURES = torch.logspace(-1, 4, 26)
 # The two rules share their decompositions, so each search serves both.
@@ -29,27 +28,30 @@ _searches: OrderedDict[bytes, dict[bool, tuple[int, float]]] = OrderedDict()
 MOST_SEARCHES = 256
 
 
-def cp_basis(matrices: Tensor, rank: int, seed: int) -> Tensor:
+def cp_basis(matrices: Tensor, rank: int) -> Tensor:
     """(clips, steps, features) -> (steps * features, rank), with orthonormal columns."""
     from tensorly.decomposition import parafac
     from tensorly.tenalg import khatri_rao
 
+    flat = matrices.flatten(1).double()
+    axes: Tensor = torch.linalg.svd(flat.T, full_matrices=False).U[:, :rank]
     if matrices.shape[1] == 1 or not matrices.any():  # the CP decomposition of a matrix is its SVD
-        axes: Tensor = torch.linalg.svd(matrices.flatten(1), full_matrices=False).Vh
-        return axes[:rank].T
+        return axes.float()
+    # ALS starts from the principal patterns, each cut down to one course and one spectrum.
+    left, _, right = torch.linalg.svd(axes.T.unflatten(1, matrices.shape[1:]), full_matrices=False)
+    start = [factor.numpy() for factor in (flat @ axes, left[..., 0].T, right[:, 0].T)]
     _, (_, courses, spectra) = parafac(
-        matrices.double().numpy(),
+        flat.view_as(matrices).numpy(),
         rank,
         n_iter_max=ALS_STEPS,
-        init="random",
+        init=(np.ones(rank), start),
         tol=ALS_TOLERANCE,
-        random_state=seed,
         l2_reg=1e-6,  # a tensor of lower rank would make a step singular
     )
     return torch.from_numpy(np.linalg.qr(khatri_rao([courses, spectra])).Q).float()
 
 
-def fit_subspaces(matrices: Tensor, targets: Tensor, rank: int, seed: int) -> Weights:
+def fit_subspaces(matrices: Tensor, targets: Tensor, rank: int) -> Weights:
     """Each tensor's first axis is the class. A class without clips gets placeholders."""
     mean, deviation = standardiser(matrices.flatten(0, 1))
     standard, classes = (matrices - mean) / deviation, targets.shape[1]
@@ -58,7 +60,7 @@ def fit_subspaces(matrices: Tensor, targets: Tensor, rank: int, seed: int) -> We
     covariances, leftovers = torch.eye(rank).repeat(classes, 1, 1), torch.ones(classes)
     for column in targets.any(0).nonzero()[:, 0]:
         own = standard[targets[:, column]]
-        bases[column] = cp_basis(own, rank, seed)
+        bases[column] = cp_basis(own, rank)
         coefficients = own.flatten(1) @ bases[column]
         centres[column] = coefficients.mean(0)
         covariances[column] = torch.cov(coefficients.T, correction=min(1, len(own) - 1))
@@ -118,7 +120,7 @@ class TensorHead:
         rank, temperature = _searches[key.digest()][self.residual]
         if len(_searches) > MOST_SEARCHES:
             _searches.popitem(last=False)
-        weights = fit_subspaces(matrices, torch.tensor(labels.targets), rank, self.settings.seed)
+        weights = fit_subspaces(matrices, torch.tensor(labels.targets), rank)
         return weights | {"temperature": torch.tensor(temperature)}
 
     def logits(self, weights: Weights, examples: list[Tensor]) -> Tensor:
@@ -127,8 +129,7 @@ class TensorHead:
 
     def _search(self, matrices: Tensor, labels: Labels) -> dict[bool, tuple[int, float]]:
         """For each rule, the rank and temperature that folds of these training clips favour."""
-        folds, targets = deal_folds(labels, INNER_FOLDS, self.settings.seed), labels.targets
-        parts = [folds == fold for fold in np.unique(folds)] if folds.any() else []
+        parts, targets = inner_folds(labels, self.settings.seed), labels.targets
         sizes = np.array([targets[~part].sum(0) for part in parts] or [targets.sum(0)])
         # A Gaussian in R dimensions needs more than R clips.
         most = max(1, min(sizes[sizes > 0].min() - 1, matrices[0].numel()))
@@ -139,7 +140,7 @@ class TensorHead:
         for part in map(torch.from_numpy, parts):
             for number, rank in enumerate(ranks):
                 known = torch.tensor(targets)[~part]
-                weights = fit_subspaces(matrices[~part], known, rank, self.settings.seed)
+                weights = fit_subspaces(matrices[~part], known, rank)
                 for rule in (False, True):
                     held_out[int(rule), number, part] = log_densities(weights, matrices[part], rule)
         return {

@@ -1,0 +1,161 @@
+"""`simtl probe -o`, then `simtl label` and `load_probe` on what it saved."""
+
+import csv
+import io
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from simtl import SimtlError
+from simtl.audio import read_audio, write_audio
+from simtl.manifest import read_manifest
+from simtl.probe import Comparison, ProbeSettings, Recipe, encoder_recipes, load_probe, read_task
+from simtl.probe.nets import NetSettings
+from tests.probe import tones
+from tests.probe.tones import PITCHES, RATE, tone
+
+SINC = NetSettings("sinc", sample_rate=RATE, window=0.5, kernel=65, hop=32, filters=8, epochs=2)
+
+
+@pytest.fixture(scope="module")
+def saved(pitches, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    Comparison(read_task(pitches, fold="1"), [Recipe("log-mel", "mean")]).model().save(folder)
+    return folder
+
+
+def test_a_run_leaves_scores_recall_pictures_vectors_and_a_model(cli, pitches, tmp_path):
+    result = cli("probe", pitches, "-o", tmp_path)
+    assert result.out.splitlines()[1].split()[:2] == ["log-mel", "1.0000"]
+    assert (tmp_path / "recall.csv").read_text().splitlines()[1] == "high,12,1.0000,1.0000"
+    assert (tmp_path / "confusion/log-mel.png").read_bytes().startswith(b"\x89PNG")
+    with np.load(tmp_path / "vectors.npz", allow_pickle=False) as vectors:
+        assert vectors["log-mel"].shape == (36, 64)
+        assert vectors["classes"][vectors["targets"][0]].tolist() == ["low"]
+    assert load_probe(tmp_path / "model").label(pitches.parent / "35.wav") == ["high"]
+
+    before = (tmp_path / "model/model.safetensors").read_bytes()
+    assert "would be overwritten" in cli("probe", pitches, "--seed", 1, "-o", tmp_path).err
+    assert (tmp_path / "model/model.safetensors").read_bytes() == before
+
+
+def test_a_users_own_files_are_never_replaced(cli, pitches, tmp_path):
+    (tmp_path / "predictions.csv").write_text("mine")
+    assert cli("probe", pitches, "-o", tmp_path).status == 1
+    assert (tmp_path / "predictions.csv").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("recipe", "settings"),
+    [
+        (Recipe("log-mel", "deltas"), ProbeSettings(window=0.2, join="vote", augment=1)),
+        (Recipe("log-mel", "attention"), ProbeSettings(class_weights=True)),
+        (Recipe("spectral", "tensor-residual"), ProbeSettings()),
+        (Recipe("whisper-tiny", "tensor", "random"), ProbeSettings()),
+        (Recipe("sinc", "cnn", net=SINC), ProbeSettings(join="max")),
+    ],
+    ids=lambda value: getattr(value, "name", ""),
+)
+def test_a_saved_model_repeats_its_held_out_posteriors(recipe, settings, pitches, tmp_path):
+    task = read_task(pitches, fold="1")
+    comparison = Comparison(task, [recipe], settings)
+    comparison.model().save(tmp_path)
+    model, paths = load_probe(tmp_path), [task.clips[row].path for row in task.scored]
+    expected = pytest.approx(comparison.best.posteriors, abs=1e-4)
+    assert model.predict(paths) == expected
+    assert model.predict([read_audio(path, model.sample_rate) for path in paths]) == expected
+    unused = [row for row, use in enumerate(model.uses(task.clips)) if use is None]
+    assert unused == task.scored.tolist()
+
+
+def test_several_labels_are_learned_scored_and_named(probe, cli, tmp_path):
+    random, rows = np.random.default_rng(0), []
+    for number in range(48):
+        present = [name for bit, name in enumerate(PITCHES) if number >> bit & 1]
+        sounds = [tone(PITCHES[name], 0.5, random, level=0.5) for name in present]
+        rows.append([sum(sounds, tone(0, 0.5, random)), ";".join(present)])
+    manifest = tones.write_task(tmp_path, ["label"], rows)
+    figures = probe(manifest, "-o", tmp_path / "out")["methods"]["log-mel"]
+    assert (figures["map"], figures["accuracy"]) == (1, 1)
+    files = (tmp_path / "0.wav", tmp_path / "5.wav")
+    lines = cli("label", "--model", tmp_path / "out/model", *files, "--format", "jsonl").out
+    assert [sorted(json.loads(x)["labels"]) for x in lines.splitlines()] == [[], ["high", "low"]]
+    assert "names one class" in cli("probe", manifest, "--method", "tensor").err
+
+
+def test_class_weights_raise_the_recall_of_a_rare_class(tmp_path):
+    random = np.random.default_rng(0)
+    rows = [[tone(300, 0.1, random), "rare" if n % 8 == 0 else "common"] for n in range(80)]
+    task = read_task(tones.write_task(tmp_path, ["label"], rows))
+    recalls, priors = [], []
+    for balanced in (False, True):
+        settings = ProbeSettings(class_weights=balanced)
+        settings.linear.c = 1e-3
+        comparison = Comparison(task, encoder_recipes(["log-mel"], ["mean"]), settings)
+        recalls.append(comparison.best.scores.recall[1])
+        priors.append(comparison.model().prior[1])
+    assert recalls[0] == 0 < recalls[1]
+    assert priors == [1 / 8, 1 / 2]
+
+
+def test_a_timeline_says_when_an_event_happens(cli, saved, tmp_path):
+    random = np.random.default_rng(5)
+    parts = [tone(PITCHES[name], length, random) for name, length in [("low", 3), ("high", 1)]]
+    write_audio(tmp_path / "=long.wav", np.concatenate([*parts, parts[0]]) / 2, RATE)
+    options = ("--timeline", "--window", 0.5, "--format", "csv")
+    rows = list(csv.DictReader(io.StringIO(cli("label", "--model", saved, tmp_path, *options).out)))
+    high = [row for row in rows if row["label"] == "high"]
+    assert 2.75 <= float(high[0]["start"]) <= 3 and 4 <= float(high[-1]["end"]) <= 4.25
+    assert (rows[0]["file_name"], float(rows[-1]["end"])) == ("./=long.wav", 7)
+
+
+def test_a_bad_file_costs_only_its_own_label(cli, saved, pitches):
+    result = cli("label", "--model", saved, "absent.wav", pitches.parent / "0.wav")
+    assert result.status == 1
+    assert "absent.wav" in result.err and result.out.startswith("0.wav: low (")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format_version": 2}, "newer simtl"),
+        ({"classes": ["a"]}, "damaged"),
+        ({"recipe": None}, "damaged"),
+        ({"encoder_fingerprint": "other"}, "other 'log-mel' weights"),
+    ],
+)
+def test_a_model_that_cannot_be_trusted_is_refused(change, message, saved, tmp_path):
+    config = shutil.copytree(saved, tmp_path / "model") / "probe.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | change))
+    with pytest.raises(SimtlError, match=message):
+        load_probe(tmp_path / "model")
+
+
+def test_a_network_is_set_from_the_command_line_and_its_filters_drawn(probe, pitches, tmp_path):
+    (tmp_path / "tiny.yaml").write_text("sample_rate: 2048\nkernel: 64\nhop: 32\nfilters: 8\n")
+    options = ("--front-end", "orthsinc", "--set", "epochs=1", "--window", 0.5, "--fold", 2)
+    result = probe(pitches, "--experiment", tmp_path / "tiny.yaml", *options, "-o", tmp_path)
+    assert 0 < result["methods"]["orthsinc+cnn"]["by_round"]["filter_correlation"][0] < 1
+    assert (tmp_path / "filters/orthsinc+cnn.png").is_file()
+    model = load_probe(tmp_path / "model")
+    assert (model.net.settings.epochs, model.window, model.sample_rate) == (1, 0.5, 2048)
+    assert model.uses(read_manifest(pitches)).count(None) == result["clips"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (("--encoder", "wisper"), "unknown encoder 'wisper'"),
+        (("--pooling", "median"), "unknown pooling 'median'"),
+        (("--set", "epochs=3"), "no network was asked for"),
+        (("--set", "mel.bands=many"), "mel.bands=many"),
+        (("--window", "nan"), "the window cannot be nan"),
+        (("--split", "test"), "leave out --split"),
+    ],
+)
+def test_a_mistaken_option_gets_one_line(options, message, cli, pitches):
+    result = cli("probe", pitches, *options)
+    assert result.status == 1
+    assert message in result.err and result.err.count("\n") == 1
