@@ -1,19 +1,22 @@
 """From a frozen encoder's frames to sentences, and to embeddings."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from copy import copy
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from simtl.checkpoint import Checkpoint, DecodingConfig
-from simtl.decoding import beam_search
+from simtl.decoding import Hypothesis, Scored, beam_search, by_consensus, sample
 from simtl.encoders import Frames, resample_steps
 from simtl.errors import SimtlError
 from simtl.hardware import Hardware
 from simtl.model import Inference
+from simtl.model.bart import DecoderCache
 
-ROWS_AT_ONCE = {"cpu": 128, "cuda": 1024}  # clips times beams
+ROWS_AT_ONCE = {"cpu": 128, "cuda": 1024}  # clips times beams or samples
+Search = Callable[..., list[list[Hypothesis]]]
 
 
 class Speaker:
@@ -26,17 +29,25 @@ class Speaker:
         checkpoint.model.to(hardware.device)
         self.model, self.vocabulary = checkpoint.for_decoding(self.decoding)
         self.device, self.run = hardware.device, Inference(hardware.dtype)
-        self.batch_size = ROWS_AT_ONCE[hardware.device.type] // self.decoding.beams
+        rows = max(self.decoding.beams, self.decoding.samples)
+        self.batch_size = ROWS_AT_ONCE[hardware.device.type] // rows
 
     @torch.inference_mode()
-    def describe(self, clips: Sequence[Frames]) -> list[list[tuple[str, float]]]:
+    def describe(self, clips: Sequence[Frames]) -> list[list[Scored]]:
         """For up to `batch_size` clips, each one's captions and their scores, best first."""
         if not clips:
             return []
         cache, _ = self.model(self._stack([clip.values for clip in clips]), None, self.run)
-        found = beam_search(self.model.bart, cache, self.vocabulary, self.decoding, self.run)
+        found = self._say(beam_search, cache)
         if not all(found):
             raise SimtlError("the model gives no caption any probability: its weights are damaged")
+        if not self.decoding.samples:
+            return found
+        drawn = self._say(sample, cache)
+        return [by_consensus(*both) for both in zip(found, drawn, strict=True)]
+
+    def _say(self, search: Search, cache: DecoderCache) -> list[list[Scored]]:
+        found = search(self.model.bart, copy(cache), self.vocabulary, self.decoding, self.run)
         return [[(self.vocabulary.decode(h.tokens), h.score) for h in clip] for clip in found]
 
     @torch.no_grad()

@@ -7,7 +7,7 @@ from simtl.errors import SimtlError
 from simtl.model import BartConfig, ModelConfig
 
 FORMAT_VERSION = 1
-MOST_BEAMS, MOST_TOKENS = 64, 500
+MOST_BEAMS, MOST_SAMPLES, MOST_TOKENS = 64, 128, 500
 
 
 @dataclass
@@ -18,11 +18,14 @@ class DecodingConfig:
     no_repeat_ngram: int = 3  # 0 allows repeats
     length_penalty: float = 1.0
     early_stopping: bool = True  # end a search when `beams` captions have ended, as BART does
+    samples: int = 0  # if any are drawn, the caption that agrees most with them is chosen
     trained_tokens_only: bool = False  # faster: choose among the training captions' tokens
 
     def __post_init__(self) -> None:
         if not 1 <= self.beams <= MOST_BEAMS:
             raise SimtlError(f"cannot search with {self.beams} beams: give 1 to {MOST_BEAMS}")
+        if not 0 <= self.samples <= MOST_SAMPLES:
+            raise SimtlError(f"cannot draw {self.samples} samples: give 0 to {MOST_SAMPLES}")
         if not 1 <= self.min_tokens <= self.max_tokens <= MOST_TOKENS:
             raise SimtlError(
                 f"captions cannot have {self.min_tokens} to {self.max_tokens} tokens: "

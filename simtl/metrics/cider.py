@@ -12,7 +12,7 @@ SCALE = 10.0
 
 def cider_d(ngrams: Ngrams) -> Measure:
     references = ngrams.references
-    penalty = _length_penalty(ngrams.candidates.lengths[ngrams.clip_of], references.lengths)
+    penalty = length_penalty(ngrams.candidates.lengths[ngrams.clip_of], references.lengths)
     scores = np.zeros(ngrams.clips)
     for order, grams in enumerate(references.grams):
         worth, candidate_norms = _weigh(ngrams, order)
@@ -36,7 +36,7 @@ def constant_cider_d(ngrams: Ngrams) -> Floats:
         pool_lengths = lengths[pool.owner]
         earned = np.zeros(len(pool.token))
         for length in np.unique(lengths):
-            penalty = _length_penalty(length, ngrams.references.lengths)
+            penalty = length_penalty(length, ngrams.references.lengths)
             by_token = _sums(grams.token, worth * penalty[grams.owner], ngrams.size)
             chosen = pool_lengths == length
             earned[chosen] = by_token[pool.token[chosen]]
@@ -68,7 +68,7 @@ def _weigh(ngrams: Ngrams, order: int) -> tuple[Floats, Floats]:
     return share * ratio(squares(grams), norms[grams.owner]), np.sqrt(candidate_squares)
 
 
-def _length_penalty(candidate: Integers, reference: Integers) -> Floats:
+def length_penalty(candidate: Integers, reference: Integers) -> Floats:
     penalty: Floats = np.exp(-((candidate - reference) ** 2) / (2 * SIGMA**2))
     return penalty
 

@@ -41,7 +41,7 @@ class Ngrams:
 
     def __init__(self, candidates: Sequence[str], references: Sequence[Sequence[str]]) -> None:
         self.clips = len(references)
-        self.references_per_clip = np.array([len(captions) for captions in references])
+        self.references_per_clip = np.fromiter(map(len, references), np.int64)
         self.clip_of = np.repeat(np.arange(self.clips), self.references_per_clip)  # per reference
         captions = [caption.split() for caption in chain(candidates, *references)]
         lengths = np.array([len(words) for words in captions])

@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -156,7 +156,8 @@ class Loop(LightningModule):
     def _caption_validation(self) -> list[str]:
         """Each process captions its share, and all get all."""
         processes = self.trainer.world_size
-        speaker = Speaker(self.checkpoint, self.hardware)
+        beams_only = replace(self.checkpoint.config.decoding, samples=0)  # a tenth of the work
+        speaker = Speaker(self.checkpoint, self.hardware, beams_only)
         share = self.validation[self.global_rank :: processes]
         shares = self._from_all(caption_cached(speaker, self.batches.audio, share))
         return [shares[i % processes][i // processes] for i in range(len(self.validation))]
