@@ -16,6 +16,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 
 from simtl.encoders import FeatureCache, load_audio_encoder
 from simtl.hardware import choose_hardware
@@ -60,10 +61,11 @@ def measure(manifest: str, name: str) -> None:
     print(f"{name}: the whole command takes {seconds:.1f} s, for {accuracies}")
 
     vectors = torch.stack([cache.get(path).values.mean(0) for path in paths])
-    plain, theirs = timed(lambda: plain_accuracy(vectors, task.clips))
-    own, ours = timed(lambda: own_accuracy(vectors, task))
+    with threadpool_limits(1):  # scikit-learn is several times slower on two threads
+        plain, theirs = timed(lambda: plain_accuracy(vectors, task.clips))
+        own, ours = timed(lambda: own_accuracy(vectors, task))
     print(
-        f"  mean pooling's fits: scikit-learn {plain:.1f} s ({theirs:.4f}), "
+        f"  mean pooling's fits on one thread: scikit-learn {plain:.1f} s ({theirs:.4f}), "
         f"simtl {own:.1f} s ({ours:.4f}), ratio {plain / own:.1f}"
     )
 

@@ -92,7 +92,7 @@ def _label_faults(clips: Sequence["Clip"]) -> dict[str, list[str]]:
     from simtl.manifest import labels
 
     return {
-        "Classes that differ only in case": labels.misspelt_classes(clips),
+        "Classes that are spelled almost alike": labels.misspelt_classes(clips),
         "Classes absent from a split": labels.classes_absent_from_splits(clips),
         "Classes in one fold only": labels.classes_absent_from_folds(clips)[0],
     }

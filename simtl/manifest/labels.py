@@ -1,6 +1,7 @@
 """The labels in a cell, and the faults of a labelled manifest."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -27,10 +28,10 @@ def _parts(cell: str, separator: str) -> list[str]:
 
 
 def misspelt_classes(clips: Iterable[Clip]) -> list[str]:
-    """Names that differ only in case: one class or two, and only their author knows which."""
+    """Such as `Dog` and `dog.`: one class or two, and only their author knows which."""
     spellings = defaultdict(list)
     for label in sorted({label for clip in clips for label in clip.labels}):
-        spellings[label.casefold()].append(label)
+        spellings[unicodedata.normalize("NFKC", label).casefold().rstrip(".")].append(label)
     return [" and ".join(names) for names in spellings.values() if len(names) > 1]
 
 

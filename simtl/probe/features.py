@@ -67,11 +67,13 @@ class LogMelFeatures(FrameFeatures):
     def __init__(self, settings: MelSettings) -> None:
         super().__init__()
         self.sample_rate, self.size, self.hop, self.width = astuple(settings)
-        self.fingerprint = f"probe-log-mel-1-{self.sample_rate}-{self.size}-{self.hop}-{self.width}"
+        self.fingerprint = f"probe-log-mel-2-{self.sample_rate}-{self.size}-{self.hop}-{self.width}"
         self.window = torch.hann_window(self.size)
         self.filters = unit_mel_filters(self.sample_rate, self.size, self.width)
 
     def describe(self, wave: Tensor, augment: SpecAugment) -> Tensor:
+        # The samples that fill no frame are shared between both ends, so a mean favours neither.
+        wave = wave[max(len(wave) - self.size, 0) % self.hop // 2 :]
         bands = [power_spectrum(block, self.window) @ self.filters for block in self.blocks(wave)]
         mel = decibels(torch.cat(bands))
         return augment(mel[None], mel.mean(), self.sample_rate // self.hop)[0]

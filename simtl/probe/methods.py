@@ -12,6 +12,7 @@ from torch import Tensor
 
 from simtl.audio import Samples, read_audio
 from simtl.encoders import AudioEncoder, FeatureCache, Frames, load_audio_encoder
+from simtl.errors import SimtlError
 from simtl.hardware import Hardware
 from simtl.metrics.measure import Floats, Integers
 from simtl.probe.attention import AttentionHead
@@ -84,6 +85,17 @@ def assemble_net(settings: NetSettings, classes: int, weights: Weights, hardware
     return net.to(hardware.device)
 
 
+class _SteadyCache(FeatureCache):
+    """Looks each file up once: a look-up costs as much as reading a short clip's frames."""
+
+    def __init__(self, encoder: AudioEncoder, paths: list[Path]) -> None:
+        super().__init__(encoder)
+        self.known = dict(zip(paths, super().digests(paths), strict=True))
+
+    def digests(self, paths: Sequence[Path]) -> list[str | SimtlError]:
+        return [self.known[path] for path in paths]
+
+
 class FrozenMethod:
     """A head on an encoder's cached frames."""
 
@@ -91,7 +103,7 @@ class FrozenMethod:
         self, head: Head, encoder: AudioEncoder, paths: list[Path], settings: ProbeSettings
     ) -> None:
         self.head, self.paths, self.settings = head, paths, settings
-        self.cache = FeatureCache(encoder)
+        self.cache = _SteadyCache(encoder, paths)
         self.views = range(1 + settings.augment * encoder.augments)
         for error in self.cache.fill(paths, self.views).values():
             raise error

@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 import numpy as np
 
+from simtl.data.folders import is_writable
 from simtl.errors import SimtlError
 from simtl.manifest.writing import inert_path, inert_text, save_rows
 from simtl.metrics.measure import Floats
@@ -57,6 +58,8 @@ def check_folder(folder: Path, request: dict[str, Any]) -> None:
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not existing.is_dir():
         raise SimtlError(f"{existing} is a file: give -o a folder")
+    if not is_writable(existing):
+        raise SimtlError(f"{existing} cannot be written: give -o another folder")
     taken = [folder / name for name in WRITTEN if (folder / name).exists()]
     record = folder / REQUEST
     if taken and not (record.is_file() and record.read_bytes() == _json(request).encode()):

@@ -123,7 +123,7 @@ def _check_labels(clips: Sequence[Clip], multi_label: bool) -> None:
             f"give at most {MOST_CLIPS:,} in {MOST_CLASSES:,}"
         )
     if misspelt := misspelt_classes(clips):
-        raise SimtlError(f"the labels {misspelt[0]} differ only in case: spell each class one way")
+        raise SimtlError(f"the labels {misspelt[0]} are almost alike: spell each class one way")
     if not multi_label and (bare := [clip.name for clip in clips if not clip.labels]):
         raise SimtlError(f"there is no label for {some_of(bare)}: write one or delete the row")
 

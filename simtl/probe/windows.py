@@ -12,8 +12,8 @@ THRESHOLD = 0.5  # with several labels, a class is present above this
 
 
 def duration(frames: Frames) -> float:
-    last_step = frames.times[-2:].diff().sum() if len(frames.times) > 1 else 2 * frames.times[0]
-    return round(float(frames.times[-1] + last_step / 2), 3)
+    *before, last = frames.times[-2:].tolist()
+    return round(float(last + (last - before[0]) / 2 if before else 2 * last), 3)
 
 
 def sliding_spans(seconds: float, window: float | None) -> Floats:

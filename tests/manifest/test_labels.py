@@ -46,7 +46,7 @@ def test_urbansound8k_opens_as_published(shared):
         ("id", "a,dog,1 b,cat,1", 1, "line 3: a has id 1 too"),
         ("id", "a,dog,1 b,cat,2 a,dog,1", 1, "line 4: a is listed again"),
         ("id", "a,dog,1 a,cat,1", 0, "No faults"),
-        ("id", "a,dog,1 b,Dog,2", 1, "Dog and dog"),
+        ("id", "a,dog,1 b,Dog.,2 c,ｄog,3", 1, "Dog. and dog and ｄog"),
         ("split", "a,dog,train b,cat,train c,dog,test", 1, "cat: not in test"),
         ("split", "a,dog,train b,cat,train c,,test", 0, "No faults"),
         ("fold", "a,dog,1 b,cat,1 c,dog,2", 1, "cat: only in fold 1"),

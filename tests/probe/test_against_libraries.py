@@ -76,7 +76,12 @@ def test_repeating_clips_within_their_groups_does_not_narrow_an_interval():
 def test_log_mel_is_librosas(shared):
     samples = read_audio(shared / "data/esc50/1-100038-A-14.opus", 16_000)
     bands = librosa.feature.melspectrogram(
-        y=samples, sr=16_000, n_fft=512, hop_length=320, n_mels=64, center=False
+        y=samples[(len(samples) - 512) % 320 // 2 :],
+        sr=16_000,
+        n_fft=512,
+        hop_length=320,
+        n_mels=64,
+        center=False,
     )
     found = LogMelFeatures(MelSettings()).hear(samples).values.numpy()
     gaps = np.ma.masked_where(found <= -80, found - 10 * np.log10(bands.T))

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -68,6 +69,12 @@ def test_a_saved_model_repeats_its_held_out_posteriors(recipe, settings, pitches
     assert model.predict([read_audio(path, model.sample_rate) for path in paths]) == expected
     unused = [row for row, use in enumerate(model.uses(task.clips)) if use is None]
     assert unused == task.scored.tolist()
+
+
+def test_a_model_in_the_first_format_still_opens(pitches):
+    model = load_probe(Path(__file__).with_name("format-1"))
+    labels = [model.label(pitches.parent / f"{number}.wav") for number in (0, 12, 24)]
+    assert labels == [["low"], ["middle"], ["high"]]
 
 
 def test_several_labels_are_learned_scored_and_named(probe, cli, tmp_path):

@@ -62,7 +62,7 @@ def test_the_test_split_is_spared_unless_asked_for(manifest):
     ("rows", "cause"),
     [
         ("1.wav,a,val,g", "the group g is in both train and val"),
-        ("1.wav,A,val,", "A and a differ only in case"),
+        ("1.wav,A,val,", "A and a are almost alike"),
         ("1.wav,a,val, 2.wav,,train,", "no label for 2.wav"),
         ("gone.wav,a,val,", "1 of 3 files are missing"),
         ("text.wav,a,val,", "text.wav is not audio"),

@@ -6,8 +6,10 @@ import torch
 
 from simtl.probe import ProbeSettings
 from simtl.probe.attention import AttentionHead, attend
+from simtl.probe.features import LogMelFeatures
 from simtl.probe.labels import Labels
 from simtl.probe.pooling import POOLINGS, masked_mean, pad_frames
+from simtl.probe.settings import MelSettings
 from simtl.probe.windows import join_windows, random_spans, sliding_spans
 from tests.probe import tones
 
@@ -32,6 +34,15 @@ def test_a_mean_over_time_cannot_tell_the_order_of_two_tones_but_deltas_can(prob
     assert methods["log-mel+deltas"]["accuracy"] == 1
 
 
+def test_the_usual_frames_favour_neither_end_of_a_clip():
+    samples = np.random.default_rng(0).normal(0, np.linspace(0.01, 0.3, 8000)).astype(np.float32)
+    forwards, backwards = (
+        LogMelFeatures(MelSettings()).hear(wave).values.mean(0)
+        for wave in (samples, samples[::-1].copy())
+    )
+    assert abs(float((forwards - backwards).mean())) < 0.01  # decibels
+
+
 def test_the_cnn_hears_the_order(probe, orders):
     assert (
         probe(orders, "--method", "cnn", *settings(*SMALL_CNN))["methods"]["cnn"]["accuracy"] == 1
@@ -42,6 +53,13 @@ def test_the_tensor_classifier_hears_the_order(probe, orders):
     methods = probe(orders, "--method", "tensor")["methods"]
     assert methods["tensor"]["accuracy"] > 0.9
     assert methods["tensor-residual"]["accuracy"] > 0.9
+
+
+def test_the_tensor_classifier_owes_the_order_to_its_time_axis(probe, orders):
+    options = ("--pooling", "tensor,tensor-averaged", *settings(*EIGHT_FRAMES))
+    methods = probe(orders, *options)["methods"]
+    assert methods["log-mel+tensor"]["accuracy"] > 0.9
+    assert methods["log-mel+tensor-averaged"]["accuracy"] == 0.5
 
 
 def test_one_loud_window_is_lost_in_the_mean_and_kept_by_the_max():
