@@ -90,7 +90,7 @@ def untouched(manifest, work):
     show_giveaways(result)
 
 
-def main(manifest, work, seed=1):
+def main(manifest, work, seed=2):
     random, clips = np.random.default_rng(seed), []
     untouched(manifest, work)
     for clip in read_manifest(manifest):

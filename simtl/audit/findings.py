@@ -95,7 +95,7 @@ def _giveaways(target: str, shortcut: Shortcut) -> Iterator[Finding]:
         yield Finding(
             "warning",
             "shortcuts",
-            f"The {target.removesuffix('s')} {labels} can be told by {cue.title} alone",
+            f"{cue.title.capitalize()} alone can give away the {target}: {labels}",
             " ".join(["A rule on this cue alone was tested on held-out groups.", *details]),
             *_readings(target, cue),
         )
@@ -121,7 +121,7 @@ def _predictability(target: str, shortcut: Shortcut) -> Finding:
     return Finding(
         "warning" if large else "note",
         "shortcuts",
-        f"The cues alone predict the {target}{'' if large else ' a little'}, "
+        f"The cues alone predict the {target}{'' if large else ' in part'}, "
         f"most of all {CUES[name].title}",
         f"{measured} By {CUES[name].title} alone it is {best.accuracy:.1%}.",
         *_readings(target, CUES[name]),

@@ -27,7 +27,7 @@ def group_numbers(clips: Iterable[Clip]) -> Integers:
 def by_group(measure: Measure, groups: Integers) -> Measure:
     """The same score from one row a group, so that resampling rows resamples groups."""
     rows = np.unique(groups, return_inverse=True)[1]
-    sums = np.column_stack([np.bincount(rows, column) for column in measure.counts.T])
+    sums = np.column_stack([np.bincount(rows, column) for column in measure.counts.T]).astype(float)
     return Measure(sums, measure.formula)
 
 

@@ -21,7 +21,7 @@ from simtl.errors import SimtlError
 from simtl.manifest import Clip, read_manifest
 
 PathLike = str | os.PathLike[str]
-MOST_CLIPS = 1_000_000
+MOST_CLIPS = 500_000
 
 
 def audit(

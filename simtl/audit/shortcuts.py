@@ -82,7 +82,7 @@ def find_shortcut(
 
     scores, total, giveaways = {}, np.zeros(truth.shape, np.float32), []
     for cue in CUES:
-        values = [recordings[row].cues[cue] for row in kept]
+        values = [recordings[row].cues[cue] for row in kept.tolist()]
         if len(set(values)) > 1:
             ratios = held_out_ratios(values, truth, folds)
             total += ratios

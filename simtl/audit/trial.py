@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from simtl.audit.domains import find_prior, scores_by
+from simtl.audit.domains import Score, find_prior, scores_by
 from simtl.audit.effects import measure_effects
 from simtl.audit.passport import UNKNOWN
 from simtl.audit.results import LEAKED, UNLEAKED, Trial
@@ -47,7 +47,7 @@ def try_model(
     """The first of `datasets` is the one under audit."""
     chosen = {source: held_out(subject, source, clips) for source, clips in datasets.items()}
     outputs = {source: subject.hear_files(clips) for source, (_, clips) in chosen.items()}
-    scores = {}
+    scores: dict[str, Score] = {}
     for source, (_, clips) in chosen.items():
         scores |= scores_by([source] * len(clips), subject, clips, outputs[source])
         if unscored := sum(not subject.answer(clip) for clip in datasets[source]):
