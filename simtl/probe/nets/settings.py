@@ -30,6 +30,7 @@ LIMITS = {
     "seed": (0, 2**32 - 1),
 }
 FEWEST_STEPS, MOST_STEPS = 8, 20_000
+MOST_FRAME_GIGABYTES = 8  # of a batch; the OrthSincNet paper's takes 0.18
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,12 @@ class NetSettings:
             raise SimtlError(
                 f"a window of {self.window} s has {max(self.steps, 0)} steps: change window, hop "
                 f"or pool to give {FEWEST_STEPS} to {MOST_STEPS}"
+            )
+        gigabytes = 4e-9 * self.batch_size * self.steps * self.pool * self.kernel
+        if gigabytes > MOST_FRAME_GIGABYTES:
+            raise SimtlError(
+                f"a batch's frames would take {gigabytes:.0f} GB, and the limit is "
+                f"{MOST_FRAME_GIGABYTES}: give a longer hop, or a smaller batch_size or window"
             )
 
     @property

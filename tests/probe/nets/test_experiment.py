@@ -31,6 +31,7 @@ def test_a_file_saved_on_windows_and_overrides_change_only_what_they_name(tmp_pa
         (b"batch_size: 1", "give 2 to"),
         (b"window: 0.05", "has 2 steps"),
         (b"hop: 1000", "skips samples"),
+        (b"{hop: 1, kernel: 16384}", "would take 16 GB"),
     ],
 )
 def test_a_mistake_in_a_file_gets_one_line(content, message, tmp_path):
