@@ -1,5 +1,6 @@
 """Faster forms of stock operations, where PyTorch's CPU versions are slow."""
 
+from collections.abc import Callable
 from typing import cast
 
 import torch
@@ -38,16 +39,20 @@ class PackedLinear(nn.Module):
 
     def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> None:
         super().__init__()
-        self.dtype = dtype
-        self.weight = weight.detach().to(dtype)
+        self.dtype, self.weight, self.ready = dtype, weight.detach(), False
         self.bias = None if bias is None else bias.detach().to(dtype)
-        if weight.is_cpu and _packing_pays(dtype):
-            self.weight = torch.ops.mkldnn._reorder_linear_weight(
-                self.weight.contiguous(), USUAL_ROWS
-            )
 
     def forward(self, x: Tensor) -> Tensor:
+        if not self.ready:  # an encoder whose features are all cached never gets here
+            self.weight, self.ready = _packed(self.weight, self.dtype), True
         return linear(x.to(self.dtype), self.weight, self.bias)
+
+
+def _packed(weight: Tensor, dtype: torch.dtype) -> Tensor:
+    if weight.is_mkldnn or not weight.is_cpu or not _packing_pays(dtype):
+        return weight.to(dtype)
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight.to(dtype).contiguous(), USUAL_ROWS)
+    return cast(Tensor, packed)
 
 
 def packs_in_place(weight: Tensor, dtype: torch.dtype) -> bool:
@@ -85,13 +90,15 @@ def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
 
 def dropout(x: Tensor, rate: float) -> Tensor:
-    """`F.dropout`, but on the CPU each 64-bit draw decides four elements instead of one."""
+    return draw_dropout(x, rate)(x) if x.is_cpu else F.dropout(x, rate)
+
+
+def draw_dropout(x: Tensor, rate: float) -> Callable[[Tensor], Tensor]:
+    """One dropout for CPU tensors like `x`. Each 64-bit draw decides four elements, not one."""
     if rate == 0:
-        return x
-    if not x.is_cpu:
-        return F.dropout(x, rate)
+        return lambda x: x
     draws = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
     lots = draws.view(torch.int16)[: x.numel()].view(x.shape)
     dropped = round(rate * 2**16)
-    keep = lots.ge_(dropped - 2**15).to(x.dtype)
-    return x * keep.mul_(2**16 / (2**16 - dropped))
+    keep = lots.ge_(dropped - 2**15).to(torch.uint8)  # it is held until the backward pass
+    return lambda x: (x * keep).mul_(2**16 / (2**16 - dropped))

@@ -62,8 +62,7 @@ class Layer(nn.Module):
         if audio is not None:
             queries = run(self.encoder_attn.q_proj, x)
             x = add(self.encoder_attn((queries, *audio), run), self.encoder_attn_layer_norm)
-        hidden = run.dropout(F.gelu(run(self.fc1, x)), self.dropout)
-        return add(run(self.fc2, hidden), self.final_layer_norm)
+        return add(run.feed_forward(self.fc1, self.fc2, x, self.dropout), self.final_layer_norm)
 
 
 class Stack(nn.Module):
@@ -112,7 +111,9 @@ class Bart(nn.Module):
 
     def decode(self, tokens: Tensor, cache: DecoderCache, run: Runner) -> Tensor:
         """(rows, new tokens) -> their states, (rows, new tokens, width). Extends the cache."""
-        x = self.decoder.embed(self.shared(tokens), cache.length, run)
+        # A dense gradient would be a second table of mostly zeros, to be added to the logits'.
+        words = F.embedding(tokens, self.shared.weight, sparse=tokens.is_cpu)
+        x = self.decoder.embed(words, cache.length, run)
         mask = cache.advance(*tokens.shape)
         for depth, layer in enumerate(self.decoder.each_layer):
             x = layer(x, run, partial(cache.remember, depth), mask, cache.audio[depth])

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from simtl.model.deferred import forgetting
+
 BLOCK = 64  # columns folded at a time; a whole Toeplitz matrix would be mostly zeros
 
 
@@ -25,7 +27,9 @@ class ConvLinear(nn.Module):
         (branches, outputs, width), size = weight.shape, taps.shape[1]
         # Convolving the input is the same as convolving each row of weights the other way.
         band = F.pad(taps, (BLOCK - 1, BLOCK - 1)).unfold(1, BLOCK, 1).flip(1)
-        padded = F.pad(weight, (size // 2, (size - 1) // 2 + -width % BLOCK))
-        windows = padded.unfold(2, BLOCK + size - 1, BLOCK).flatten(1, 2)
-        rows = torch.bmm(windows, band).view(branches, outputs, -1)[..., :width]
+        edges = size // 2, (size - 1) // 2 + -width % BLOCK
+        rows = forgetting(
+            lambda: F.pad(weight, edges).unfold(2, BLOCK + size - 1, BLOCK).flatten(1, 2),
+            lambda windows: torch.bmm(windows, band),
+        ).view(branches, outputs, -1)[..., :width]
         return rows, read(self.linear.bias) + read(self.conv.bias) * weight.sum(2)

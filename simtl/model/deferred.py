@@ -4,6 +4,7 @@ In a recurrence, autograd builds a full gradient for every weight at every step 
 Here each step only notes its input and its output's gradient, and one large product follows.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -28,6 +29,17 @@ class Reused:
     def __call__(self, x: Tensor) -> Tensor:
         y: Tensor = _Multiply.apply(x, self.weight, self.bias, self.notes)
         return y
+
+
+def forgetting(make: Callable[[], Tensor], use: Callable[[Tensor], Tensor]) -> Tensor:
+    """`use(make())`, whose backward pass calls `make` again instead of holding on to its result."""
+    x = make()
+    address = x.data_ptr()
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda saved: saved.shape if saved.data_ptr() == address else saved,
+        lambda kept: kept if isinstance(kept, Tensor) else make().view(kept),
+    ):
+        return use(x)
 
 
 class _Multiply(torch.autograd.Function):

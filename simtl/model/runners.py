@@ -5,15 +5,16 @@ Products are computed in the runner's `dtype`. Norms, attention and residuals st
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from simtl.kernels import PackedLinear, dropout, packs_in_place
+from simtl.kernels import PackedLinear, draw_dropout, dropout, packs_in_place
 from simtl.model.conv_linear import ConvLinear
-from simtl.model.deferred import Reused
+from simtl.model.deferred import Reused, forgetting
 
 Map = Callable[[Tensor], Tensor]
 
@@ -40,6 +41,9 @@ class Runner(ABC):
         """Queries, keys and values, each (groups, its own length, width) -> the queries' shape."""
         q, k, v = (t.float().view(*t.shape[:2], heads, -1).transpose(1, 2) for t in qkv)
         return self._attend(q, k, v, mask, rate).transpose(1, 2).flatten(2)
+
+    def feed_forward(self, up: nn.Linear, down: nn.Linear, x: Tensor, rate: float = 0.0) -> Tensor:
+        return self(down, self.dropout(F.gelu(self(up, x)), rate))
 
     @abstractmethod
     def _prepare(self, layer: nn.Module) -> Map: ...
@@ -108,6 +112,13 @@ class Training(Runner):
         super().__init__(dtype)
         self.twins = twins or {}
 
+    def feed_forward(self, up: nn.Linear, down: nn.Linear, x: Tensor, rate: float = 0.0) -> Tensor:
+        if not x.is_cpu:
+            return super().feed_forward(up, down, x, rate)
+        wide = self(up, x)
+        drop = draw_dropout(wide, rate)
+        return forgetting(lambda: drop(F.gelu(wide)), partial(self, down))
+
     def _prepare(self, layer: nn.Module) -> Map:
         if isinstance(layer, nn.LayerNorm):
             return self._norm(layer)
@@ -129,13 +140,8 @@ class Training(Runner):
     def _norm(self, layer: nn.LayerNorm) -> Map:
         if layer.weight not in self.twins:
             return lambda x: layer(x.float())
-        gain, shift = self._branches(layer.weight)[:, None], self._branches(layer.bias)[:, None]
-
-        def norm(x: Tensor) -> Tensor:
-            unit = F.layer_norm(x.float(), layer.normalized_shape, eps=layer.eps)
-            return torch.addcmul(shift, unit.view(2, -1, x.shape[-1]), gain).view(x.shape)
-
-        return norm
+        gains, shifts = self._branches(layer.weight), self._branches(layer.bias)
+        return lambda x: _PairedNorm.apply(x.float(), gains, shifts, layer.eps)
 
     def _branches(self, parameter: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         """The parameter with a leading axis: itself, then its twin if it has one."""
@@ -159,9 +165,15 @@ class SkippingPadding(Training):
         self.places = real.flatten().nonzero()[:, 0]
 
     def __call__(self, layer: nn.Module, x: Tensor) -> Tensor:
-        if not isinstance(layer, nn.Linear):
-            return super().__call__(layer, x)
-        y = super().__call__(layer, x.flatten(0, 1).index_select(0, self.places))
+        if isinstance(layer, nn.Linear) and x.ndim == 3:
+            return self._on_real_rows(partial(self, layer), x)
+        return super().__call__(layer, x)
+
+    def feed_forward(self, up: nn.Linear, down: nn.Linear, x: Tensor, rate: float = 0.0) -> Tensor:
+        return self._on_real_rows(partial(super().feed_forward, up, down, rate=rate), x)
+
+    def _on_real_rows(self, work: Map, x: Tensor) -> Tensor:
+        y = work(x.flatten(0, 1).index_select(0, self.places))
         padded = y.new_zeros(x.shape[:2].numel(), y.shape[1]).index_copy_(0, self.places, y)
         return padded.view(*x.shape[:2], -1)
 
@@ -176,3 +188,25 @@ class _Pair(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, None]:
         return grads[0][0], grads[0][1], None
+
+
+class _PairedNorm(torch.autograd.Function):
+    """One layer norm for both halves of the rows, with a gradient for each half's parameters."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, gains: Tensor, shifts: Tensor, eps: float) -> Tensor:
+        y, mean, inverse_spread = torch.native_layer_norm(x, x.shape[-1:], gains[0], shifts[0], eps)
+        ctx.save_for_backward(x, mean, inverse_spread, gains[0], shifts[0])
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
+        *by_row, gain, shift = ctx.saved_tensors
+        halves = [
+            torch.ops.aten.native_layer_norm_backward(
+                grad, x, gain.shape, *moments, gain, shift, [True] * 3
+            )
+            for grad, x, *moments in zip(*(t.chunk(2) for t in (grads[0], *by_row)), strict=True)
+        ]
+        rows, gains, shifts = zip(*halves, strict=True)
+        return torch.cat(rows), torch.stack(gains), torch.stack(shifts), None

@@ -12,7 +12,6 @@ whatever does not depend on `h` is computed for all steps at once.
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
@@ -81,7 +80,7 @@ class Layer(nn.Module):
         return run.attend([t.view(len(t), self.heads, -1) for t in qkv], heads=1).flatten(1)
 
     def feed_forward(self, states: Tensor, run: Runner) -> Tensor:
-        return states + run(self.ffn_out, F.gelu(run(self.ffn_in, run(self.ffn_norm, states))))
+        return states + run.feed_forward(self.ffn_in, self.ffn_out, run(self.ffn_norm, states))
 
 
 class Translator(nn.Module):
