@@ -7,9 +7,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
-def caption_loss(logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
-    """Label-smoothed cross-entropy, summed over tokens: (tokens, vocabulary), (tokens,)."""
-    loss: Tensor = _SmoothedCrossEntropy.apply(logits, targets, smoothing)
+def caption_loss(words: Tensor, table: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+    """Label-smoothed cross-entropy of the logits `words @ table.T`, summed over tokens.
+
+    The shapes are (tokens, width), (vocabulary, width) and (tokens,). Products use `words`' type.
+    """
+    loss: Tensor = _SmoothedCrossEntropy.apply(words, table, targets, smoothing)
     return loss
 
 
@@ -25,16 +28,21 @@ class _SmoothedCrossEntropy(torch.autograd.Function):
     """Works in one (tokens, vocabulary) buffer, where `F.cross_entropy` fills five."""
 
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
-        log_p = logits.log_softmax(1, dtype=torch.float32)
-        ctx.save_for_backward(log_p, targets)
+    def forward(
+        ctx: Any, words: Tensor, table: Tensor, targets: Tensor, smoothing: float
+    ) -> Tensor:
+        table = table.to(words.dtype)
+        logits = (words @ table.T).float()
+        log_p = torch.log_softmax(logits, 1, out=logits)
+        ctx.save_for_backward(words, table, log_p, targets)
         ctx.smoothing = smoothing
         right = log_p.gather(1, targets[:, None]).sum()
         return -(1 - smoothing) * right - smoothing * log_p.mean(1).sum()
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None]:
-        log_p, targets = ctx.saved_tensors
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        words, table, log_p, targets = ctx.saved_tensors
         excess = log_p.exp_().sub_(ctx.smoothing / log_p.shape[1])
         excess[torch.arange(len(targets), device=targets.device), targets] -= 1 - ctx.smoothing
-        return excess.mul_(grads[0]), None, None
+        excess = excess.to(words.dtype)
+        return excess @ table * grads[0], excess.T @ (words * grads[0]), None, None

@@ -35,10 +35,13 @@ class Learner(nn.Module):
         said = torch.cat([self.prompt.expand(len(batch.tokens), -1), batch.tokens[:, :-1]], 1)
         if said.is_cpu:  # on a GPU, the extra launches would cost more than the padding
             run = SkippingPadding(self.dtype, said != PADDING)
+        # An alias made before the lookup hands in its gradient after the lookup's sparse one.
+        # Only in that order does autograd add them without a second table.
+        table = bart.shared.weight[...]
         words = bart.decode(said.clamp_min(0), cache, run)[:, len(self.prompt) - 1 :]
         real = batch.tokens != PADDING
-        logits = words[real].to(self.dtype) @ bart.shared.weight.to(self.dtype).T
-        caption = caption_loss(logits, batch.tokens[real], settings.label_smoothing)
+        words, targets = words[real].to(self.dtype), batch.tokens[real]
+        caption = caption_loss(words, table, targets, settings.label_smoothing)
         caption = caption * (settings.processes / batch.all_tokens)
         if batch.text is None:
             return {"loss": caption, "caption_loss": caption}

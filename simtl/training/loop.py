@@ -21,6 +21,7 @@ from simtl.metrics import NGRAM_METRICS, evaluate
 from simtl.progress import note, track
 from simtl.training.batches import Batch, Batches, Stretch
 from simtl.training.learner import Learner
+from simtl.training.memory import reserve_moments
 from simtl.training.run_folder import RunFolder
 from simtl.training.schedule import rate_factor
 
@@ -75,6 +76,8 @@ class Loop(LightningModule):
         if self.optimiser_state:
             self.optimiser.load_state_dict(self.optimiser_state)
             self.optimiser_state = None
+        else:
+            reserve_moments(self.optimiser)
         return self.optimiser
 
     def train_dataloader(self) -> Stretch:

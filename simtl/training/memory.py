@@ -1,15 +1,15 @@
-"""Keeping freed memory for the next step."""
+"""Keeping a step's memory compact."""
 
-import ctypes
-import platform
-
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+import torch
 
 
-def keep_freed_memory() -> None:
-    """glibc hands each large tensor back to the kernel, which must then zero it again for the
-    next step, a page at a time. This lasts for the rest of the process."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(M_MMAP_MAX, 0)
-        libc.mallopt(M_TRIM_THRESHOLD, -1)
+def reserve_moments(optimiser: torch.optim.Optimizer) -> None:
+    """Make fused AdamW's state now. Made in the first step, it would lie scattered among that
+    step's tensors for good, and later ones would not fit the gaps."""
+    for group in optimiser.param_groups:
+        for weights in group["params"]:
+            optimiser.state[weights] = {
+                "step": weights.new_zeros(()),
+                "exp_avg": torch.zeros_like(weights),
+                "exp_avg_sq": torch.zeros_like(weights),
+            }

@@ -20,16 +20,16 @@ from torch.multiprocessing.spawn import (
 )
 
 from simtl.errors import SimtlError
+from simtl.hardware import keep_freed_memory
 from simtl.progress import note
 from simtl.training.loop import Loop
-from simtl.training.memory import keep_freed_memory
 from simtl.training.settings import Settings
 
 LOST_CONTACT = re.compile(r"Dist\w+Error: .*|Connection (closed|reset) by peer")
 
 
 def fit(loop: Loop) -> None:
-    keep_freed_memory()
+    keep_freed_memory(everything=True)
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings(), closing(loop.bar), _explained():
