@@ -43,7 +43,6 @@ def prepare(manifest, work):
     for source, target in zip(train, test, strict=True):
         wave, codec = read_audio(clips[source].path, RATE), USUAL[source % len(USUAL)]
         write_audio(clips[target].path, disguised(wave, RATE, codec, random), RATE)
-    survey(clips)
     (work / "copies.json").write_text(json.dumps(np.stack([train, test], axis=1).tolist()))
     write_manifest(clips, work / "many.csv")
 
@@ -52,12 +51,11 @@ def main(manifest, work):
     os.environ["SIMTL_CACHE"] = str(work / "cache")
     if not (work / "many.csv").exists():
         prepare(manifest, work)
-        print("prepared: run again to time")
-        return
+    clips = read_manifest(work / "many.csv")
+    survey(clips)  # fills the cache
     start, command = time.perf_counter(), [sys.executable, "-m", "simtl", "audit", "many.csv"]
     output = subprocess.run([*command, "--json"], cwd=work, check=True, capture_output=True).stdout
     seconds, usage = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
-    clips = read_manifest(work / "many.csv")
     print(f"{len(clips):,} clips, whole command: {seconds:.1f} s, {usage.ru_maxrss / 2**20:.1f} GB")
 
     details = json.loads(output)["leak_details"]

@@ -61,8 +61,8 @@ def find_leaks(
 
 
 def _digests(recordings: Sequence[Recording], sides: Sequence[str]) -> list[str]:
-    """Equal samples have equal length and level, so only such clips are decoded again."""
-    outlines = [(each.cues["duration"], each.cues["loudness"]) for each in recordings]
+    """Equal samples have equal fingerprints and levels, so only such clips are decoded again."""
+    outlines = [(hash(each.fingerprint.tobytes()), each.cues["loudness"]) for each in recordings]
     suspects = sorted({index for pair in _sharing(outlines, sides) for index in pair})
     digests = sound_digests([recordings[index].clip for index in suspects])
     known = dict(zip(suspects, digests, strict=True))
