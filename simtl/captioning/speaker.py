@@ -1,7 +1,6 @@
 """From a frozen encoder's frames to sentences, and to embeddings."""
 
 from collections.abc import Callable, Sequence
-from copy import copy
 
 import torch
 import torch.nn.functional as F
@@ -13,7 +12,7 @@ from simtl.encoders import Frames, resample_steps
 from simtl.errors import SimtlError
 from simtl.hardware import Hardware
 from simtl.model import Inference
-from simtl.model.bart import DecoderCache
+from simtl.model.cache import DecoderCache
 
 ROWS_AT_ONCE = {"cpu": 128, "cuda": 1024}  # clips times beams or samples
 Search = Callable[..., list[list[Hypothesis]]]
@@ -47,7 +46,8 @@ class Speaker:
         return [by_consensus(*both) for both in zip(found, drawn, strict=True)]
 
     def _say(self, search: Search, cache: DecoderCache) -> list[list[Scored]]:
-        found = search(self.model.bart, copy(cache), self.vocabulary, self.decoding, self.run)
+        unused = DecoderCache(cache.audio)
+        found = search(self.model.bart, unused, self.vocabulary, self.decoding, self.run)
         return [[(self.vocabulary.decode(h.tokens), h.score) for h in clip] for clip in found]
 
     @torch.no_grad()

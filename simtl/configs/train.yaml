@@ -4,3 +4,4 @@ defaults:
   - _self_
   - experiment: null
   - ablation: null
+  - recipe: null

@@ -1,7 +1,7 @@
-"""Choosing the caption that agrees most with a model's other samples.
+"""Choosing the caption that agrees most with a model's own samples.
 
 The likeliest caption is often a training caption, repeated whole. The one that shares most with
-the samples keeps what the model is sure of, and drops the rest.
+the samples keeps what the model is sure of. Samples only vote, as many of them are not fluent.
 """
 
 from collections.abc import Sequence
@@ -16,26 +16,22 @@ Scored = tuple[str, float]
 
 
 def by_consensus(beams: Sequence[Scored], samples: Sequence[Scored]) -> list[Scored]:
-    """All of them, first those that agree most with the samples."""
-    both = [*beams, *samples]
-    shares = agreement([text for text, _ in beams], [text for text, _ in samples])
-    return [both[index] for index in np.argsort(-shares, kind="stable")]
+    """The beams, first those that agree most with the samples."""
+    votes = agreement([text for text, _ in beams], [text for text, _ in samples])
+    return [beams[index] for index in np.argsort(-votes, kind="stable")]
 
 
 def agreement(candidates: Sequence[str], samples: Sequence[str]) -> Floats:
-    """Each of `[*candidates, *samples]`'s mean likeness to the samples, other than itself.
+    """Each candidate's likeness to the samples, summed.
 
-    Likeness is the cosine between n-gram sets of 1 to 4 words, lowered where lengths differ.
+    Likeness is the mean cosine between n-grams of 1 to 4 words, lowered where lengths differ.
     """
-    texts = Ngrams([*candidates, *samples], []).candidates
-    count, first = len(texts.lengths), len(candidates)
-    likeness = np.zeros((count, len(samples)))
+    texts, first = Ngrams([*candidates, *samples], []).candidates, len(candidates)
+    likeness = np.zeros((first, len(samples)))
     for grams in texts.grams:
-        uses = np.zeros((count, int(grams.token.max(initial=0)) + 1), np.float32)
+        uses = np.zeros((len(texts.lengths), grams.token.max(initial=0) + 1), np.float32)
         uses[grams.owner, grams.token] = 1
         uses /= np.sqrt(np.maximum(uses.sum(1, keepdims=True), 1))
-        likeness += uses @ uses[first:].T / len(texts.grams)
-    likeness *= length_penalty(texts.lengths[:, None], texts.lengths[first:])
-    np.fill_diagonal(likeness[first:], 0)
-    others = np.maximum(len(samples) - (np.arange(count) >= first), 1)
-    return np.asarray(likeness.sum(1) / others)
+        likeness += uses[:first] @ uses[first:].T / len(texts.grams)
+    likeness *= length_penalty(texts.lengths[:first, None], texts.lengths[first:])
+    return np.asarray(likeness.sum(1))

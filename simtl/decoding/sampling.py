@@ -5,8 +5,10 @@ import torch
 from simtl.checkpoint import DecodingConfig, Vocabulary
 from simtl.decoding.beam import Hypothesis
 from simtl.decoding.rules import token_rules
+from simtl.kernels import top_k
 from simtl.model import Runner
-from simtl.model.bart import Bart, DecoderCache
+from simtl.model.bart import Bart
+from simtl.model.cache import DecoderCache
 
 TOP_TOKENS = 20  # the rest is mostly what label smoothing spread over the vocabulary
 
@@ -34,7 +36,7 @@ def sample(
         scores = bart.next_token_scores(fresh, cache, run)
         for rule in rules:
             rule(tokens, scores)
-        best, words = scores.topk(min(TOP_TOKENS, scores.shape[1]))
+        best, words = top_k(scores, min(TOP_TOKENS, scores.shape[1]))
         if length == 1:  # until now, a clip's samples were one row
             rows = torch.arange(clips, device=device).repeat_interleave(count)
             best, words, tokens = best[rows], words[rows], tokens[rows]

@@ -72,11 +72,11 @@ def test_half_precision_samples_too(bart):
 def test_agreement_is_the_mean_cosine_of_ngrams():
     # With "a dog barks": 2 of 2 x 3 words, 1 of 1 x 2 pairs, and one word of length apart.
     like = (2 / math.sqrt(6) + 1 / math.sqrt(2)) / 4 * math.exp(-1 / 72)
-    assert agreement(["a dog"], ["a dog barks", "rain"]) == pytest.approx([like / 2, 0, 0])
+    assert agreement(["a dog"], ["a dog barks", "rain"]) == pytest.approx([like])
 
 
 def test_the_likeliest_caption_loses_to_what_the_samples_share():
     beams = [("a dog barks as a goat bleats and wind blows", -0.3), ("a dog barks", -0.5)]
     samples = [("a dog barks twice", -1), ("rain falls and a dog barks", -1), ("", -9)]
     assert by_consensus(beams, samples)[0] == ("a dog barks", -0.5)
-    assert by_consensus(beams, [("", -9)])[0] == beams[0]
+    assert by_consensus(beams, [("", -9)]) == by_consensus(beams, []) == beams

@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 
 import simtl
 from simtl.audio import read_audio, write_audio
+from simtl.checkpoint import normalise, read_config
 from simtl.encoders import load_audio_encoder
 from simtl.manifest import read_manifest, write_manifest
 from simtl.training import train
@@ -177,12 +178,38 @@ def test_features_computed_elsewhere_train_and_score_without_audio(run, clips, t
 
 
 @pytest.mark.parametrize(
-    "override", ["precision=bf16", "data.fresh_views=true", "data.views=0", "train.accumulate=2"]
+    "override",
+    [
+        "precision=bf16",
+        "data.fresh_views=true",
+        "data.views=0",
+        "train.accumulate=2",
+        "train.feature_dropout=0.5",
+    ],
 )
 def test_other_ways_to_train_give_finite_losses_of_their_own(run, override):
     losses = logged(run(override).model, "loss")
     assert np.isfinite(losses).all()
     assert losses != logged(run(out="usual").model, "loss")
+
+
+def test_the_plus_recipe_captions_by_consensus_whatever_the_batch(run, clips):
+    model = run("recipe=plus", "train.epochs=12", "train.keep_from=1").model
+    captioner, paths = simtl.load(model, precision="fp32"), [clip.path for clip in clips[-6:]]
+    together = captioner.caption(paths)
+    assert [c.text for c in together] == [captioner.caption(path).text for path in paths]
+    for clip, caption in zip(clips[-6:], together, strict=True):
+        assert caption.text in map(normalise, clip.captions)
+    assert any(c.top() != sorted(c.top(), key=lambda other: -other.score) for c in together)
+
+
+def test_a_model_saved_before_early_stopping_existed_keeps_its_search(toy_model, tmp_path):
+    old = shutil.copytree(toy_model, tmp_path / "old")
+    config = json.loads((old / "config.json").read_text())
+    del config["decoding"]["early_stopping"], config["decoding"]["samples"]
+    (old / "config.json").write_text(json.dumps(config))
+    expected = replace(read_config(toy_model).decoding, early_stopping=False)
+    assert simtl.load(old).config.decoding == expected != read_config(toy_model).decoding
 
 
 def test_a_loss_that_is_not_finite_stops_the_run(run, monkeypatch):
