@@ -119,15 +119,20 @@ def caption(folder, hardware, repeats):
     }
 
 
-def measured(*command, **environment):
-    """What a Python process printed last, and its peak memory in GB."""
+def finished(*command, **environment):
+    """What a Python process printed, and its peak memory in GB."""
     command = [sys.executable, *map(str, command)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | environment) as process:
         printed = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"{command} failed")
-    return json.loads(printed.splitlines()[-1]), usage.ru_maxrss * 1024 / 1e9
+    return printed, usage.ru_maxrss * 1024 / 1e9
+
+
+def measured(*command, **environment):
+    printed, memory = finished(*command, **environment)
+    return json.loads(printed.splitlines()[-1]), memory
 
 
 def compare(options):

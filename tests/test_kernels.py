@@ -11,8 +11,8 @@ from simtl import kernels
 def test_every_route_of_a_packed_layer_is_a_linear_layer(monkeypatch, packed, rows, has_bias):
     monkeypatch.setattr(kernels, "_packing_pays", lambda dtype: packed)
     torch.manual_seed(0)
-    weight, bias = torch.randn(333, 400) / 20, torch.randn(333) if has_bias else None
-    x = torch.randn(*rows, 2, 400).select(-2, 1)  # not contiguous
+    weight, bias = (torch.randn(333, 448) / 20)[:, :400], torch.randn(333) if has_bias else None
+    x = torch.randn(*rows, 2, 400).select(-2, 1)  # neither is contiguous
     y = kernels.PackedLinear(weight, bias, torch.float32)(x)
     torch.testing.assert_close(y, F.linear(x, weight, bias))
     assert y.is_contiguous()
