@@ -80,14 +80,13 @@ def probe(
     """Classify labelled clips, to find out what an encoder or a front end hears."""
     from simtl.captioning.recordings import expand
     from simtl.hardware import choose_hardware
-    from simtl.probe import Comparison, encoder_recipes, net_recipes, read_task
-    from simtl.probe.comparison import require_extra
+    from simtl.probe import Comparison, ProbeSettings, encoder_recipes, net_recipes, read_task
     from simtl.probe.nets import read_experiment
+    from simtl.probe.overrides import build_settings
     from simtl.probe.recipes import LOG_MEL, SPECTRAL, TENSOR_HEADS
     from simtl.probe.results import check_folder, save_results, summary
-    from simtl.probe.settings import SECTIONS, read_settings
+    from simtl.probe.settings import SECTIONS
 
-    require_extra()
     hardware, methods = choose_hardware(device, precision), _listed(methods)
     if unknown := [name for name in methods if name not in METHODS]:
         raise SimtlError(f"unknown method '{unknown[0]}': choose {' or '.join(METHODS)}")
@@ -95,7 +94,7 @@ def probe(
     for_net = [override for override in overrides or [] if override not in own]
     shared = options.given(window=window, seed=seed)
     values = {"join": join.lower(), "class_weights": class_weights, "augment": augment}
-    settings = read_settings(shared | values, own)
+    settings = build_settings(ProbeSettings, "the options", shared | values, own)
 
     encoders = _listed(encoders) or ([LOG_MEL] if poolings else [])
     recipes = encoder_recipes(encoders, _listed(poolings), encoder_weights)

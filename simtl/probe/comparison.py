@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
 
 import numpy as np
 from torch import Tensor
@@ -14,7 +13,14 @@ from simtl.hardware import Hardware, choose_hardware
 from simtl.metrics.measure import Floats
 from simtl.probe.features import LogMelFeatures
 from simtl.probe.linear import Weights
-from simtl.probe.methods import FrozenMethod, NetMethod, assemble_net, build_head, load_features
+from simtl.probe.methods import (
+    FrozenMethod,
+    NetMethod,
+    assemble_net,
+    blank_net,
+    build_head,
+    load_features,
+)
 from simtl.probe.model import ProbeModel
 from simtl.probe.nets import Net, filter_correlation
 from simtl.probe.recipes import BASELINES, TENSOR_HEADS, Recipe
@@ -23,13 +29,6 @@ from simtl.probe.settings import ProbeSettings
 from simtl.probe.task import Task
 from simtl.probe.windows import decide, join_windows
 from simtl.progress import note, track
-
-EXTRA = ("librosa", "matplotlib", "sklearn", "tensorly", "timm")
-
-
-def require_extra() -> None:
-    if missing := [name for name in EXTRA if find_spec(name) is None]:
-        raise SimtlError(f"probing needs {', '.join(missing)}: pip install 'simtl[probe]'")
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,8 +62,10 @@ class Comparison:
             raise SimtlError(
                 f"the tensor classifier names one class, but {several} has several: leave it out"
             )
-        for recipe in every:  # missing weights must not come to light after an hour
+        for recipe in every:  # missing weights or a bad network must not show only after an hour
             self._encoder(recipe)
+            if recipe.net:
+                blank_net(recipe.net, len(task.classes))
         self.outcomes = {recipe.name: self._run(recipe) for recipe in every}
 
     @property

@@ -11,6 +11,7 @@ from torch import Tensor
 from simtl.audio import Samples
 from simtl.audio.mel import SpecAugment, mel_filters
 from simtl.encoders import AudioEncoder, Frames
+from simtl.extras import require_extra
 from simtl.hardware import Hardware
 from simtl.probe.settings import MelSettings
 
@@ -88,6 +89,7 @@ class SpectralFeatures(FrameFeatures):
 
     def __init__(self) -> None:
         super().__init__()
+        require_extra("probe", "librosa")
         self.window = torch.hamming_window(self.size, periodic=False)
         self.filters = unit_mel_filters(self.sample_rate, self.size, 40)
         hertz = torch.fft.rfftfreq(self.size, 1 / self.sample_rate)
@@ -105,9 +107,7 @@ class SpectralFeatures(FrameFeatures):
         from librosa import feature
 
         power = power_spectrum(frames, self.window)
-        floored = (
-            power + FLOOR / power.shape[1]
-        )  # silence has a flat spectrum, not an undefined one
+        floored = power + FLOOR / power.shape[1]  # so silence has a flat spectrum
         total, magnitudes = floored.sum(1, keepdim=True), floored.sqrt().T.numpy()
         shape = np.vstack(
             [

@@ -78,9 +78,13 @@ def net_windows(net: Net, wave: Samples, multi_label: bool) -> Windows:
     return Windows(posteriors_of(torch.from_numpy(logits), multi_label), times)
 
 
-def assemble_net(settings: NetSettings, classes: int, weights: Weights, hardware: Hardware) -> Net:
+def blank_net(settings: NetSettings, classes: int) -> Net:
     with torch.random.fork_rng([]):
-        net = Net(settings, classes)
+        return Net(settings, classes)
+
+
+def assemble_net(settings: NetSettings, classes: int, weights: Weights, hardware: Hardware) -> Net:
+    net = blank_net(settings, classes)
     net.load_state_dict(weights)
     return net.to(hardware.device)
 

@@ -16,6 +16,7 @@ from safetensors.torch import load_file, save
 from simtl.audio import Samples, prepare_samples, read_audio
 from simtl.captioning.recordings import expand
 from simtl.captioning.seen import uses
+from simtl.checkpoint.folder import SEEN_AUDIO, WEIGHTS
 from simtl.encoders import AudioEncoder, FeatureCache, Frames
 from simtl.errors import SimtlError
 from simtl.hardware import Hardware, choose_hardware
@@ -33,12 +34,12 @@ from simtl.probe.methods import (
 )
 from simtl.probe.nets import Net, NetSettings
 from simtl.probe.recipes import Recipe
-from simtl.probe.settings import ProbeSettings, read_settings
+from simtl.probe.settings import ProbeSettings
 from simtl.probe.windows import cut, decide, duration, join_windows, sliding_spans
 from simtl.storage import atomic, save_text
 
 FORMAT_VERSION = 1
-CONFIG, WEIGHTS, SEEN_AUDIO = "probe.json", "model.safetensors", "seen_audio.json"
+CONFIG = "probe.json"
 Named = (str, os.PathLike)
 Source = str | os.PathLike[str] | np.ndarray  # an array is at the model's sample rate
 
@@ -74,8 +75,8 @@ class ProbeModel:
 
     def predict(self, sources: Sequence[Source]) -> Floats:
         """Posteriors: (clips, classes)."""
-        if isinstance(sources, Named):
-            raise SimtlError(f"predict takes a list of clips: give [{os.fspath(sources)!r}]")
+        if isinstance(sources, Named) or getattr(sources, "ndim", None) == 1:
+            raise SimtlError("predict takes a list of clips: put a single clip in brackets")
         if self.encoder and self.cached:  # in one go, so that decoding runs ahead
             FeatureCache(self.encoder).fill([expand(s) for s in sources if isinstance(s, Named)])
         windows = (self.windows(source).posteriors for source in sources)
@@ -120,6 +121,8 @@ class ProbeModel:
             found = head_posteriors(head, self.weights, [example], self.multi_label)
         if not found.shape[1] == len(self.classes) == len(self.prior):
             raise ValueError("the weights are for other classes")
+        if not np.isfinite([*found.ravel(), *self.prior]).all():
+            raise ValueError("some weights are not numbers")
 
     def uses(self, clips: Sequence[Clip]) -> list[str | None]:
         """For each clip, "train" if this model learned from its audio, under any name."""
@@ -170,14 +173,13 @@ def load_probe(
     """
     folder, hardware = expand(folder), choose_hardware(device, precision)
     if not is_probe(folder):
-        fix = (
-            folder / "model" if is_probe(folder / "model") else "DIR/model of `simtl probe -o DIR`"
-        )
+        inner = folder / "model"
+        fix = inner if is_probe(inner) else "DIR/model of `simtl probe -o DIR`"
         raise SimtlError(f"there is no {CONFIG} in {folder}: give {fix}")
     try:
         model = _read(folder, hardware, encoder_weights)
         model.check()
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+    except (OSError, ValueError, LookupError, TypeError, RuntimeError, SafetensorError) as error:
         cause = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
         raise SimtlError(f"{folder} is incomplete or damaged ({cause}): copy it again") from error
     return model
@@ -187,12 +189,16 @@ def _read(folder: Path, hardware: Hardware, encoder_weights: str | None) -> Prob
     config = json.loads((folder / CONFIG).read_bytes())
     if config["format_version"] > FORMAT_VERSION:
         raise SimtlError(f"{folder} was written by a newer simtl: upgrade this one")
-    saved, settings = config["recipe"], read_settings(config["settings"])
+    saved, settings = config["recipe"], ProbeSettings.from_json(config["settings"])
     net = saved["net"] and NetSettings(**saved["net"])
     recipe = Recipe(
         saved["features"], saved["head"], encoder_weights or saved["encoder_weights"], net
     )
-    encoder = None if net else load_features(recipe, settings, hardware)
+    try:
+        encoder = None if net else load_features(recipe, settings, hardware)
+    except SimtlError as error:
+        hint = " (if its weights have moved, give --encoder-weights)" * bool(recipe.encoder_weights)
+        raise SimtlError(f"{folder} needs its encoder{hint}: {error}") from error
     if encoder and encoder.fingerprint != config["encoder_fingerprint"]:
         raise SimtlError(
             f"{folder} was trained on other '{recipe.features}' weights: "
@@ -201,11 +207,11 @@ def _read(folder: Path, hardware: Hardware, encoder_weights: str | None) -> Prob
     return ProbeModel(
         recipe,
         settings,
-        config["classes"],
+        [str(name) for name in config["classes"]],
         config["multi_label"],
-        np.array(config["prior"]),
+        np.array(config["prior"], float),
         load_file(folder / WEIGHTS),
-        json.loads((folder / SEEN_AUDIO).read_bytes()),
+        dict(json.loads((folder / SEEN_AUDIO).read_bytes())),
         config["history"],
         encoder,
         hardware,

@@ -10,7 +10,7 @@ from urllib.parse import quote
 import numpy as np
 
 from simtl.data.folders import is_writable
-from simtl.errors import SimtlError
+from simtl.errors import SimtlError, some_of
 from simtl.manifest.writing import inert_path, inert_text, save_rows
 from simtl.metrics.measure import Floats
 from simtl.probe.comparison import Comparison, Outcome
@@ -18,12 +18,8 @@ from simtl.probe.nets import plot_filters
 from simtl.probe.windows import decide
 from simtl.storage import atomic, save_text
 
-REQUEST, SCORES, RECALL, PREDICTIONS = (
-    "request.json",
-    "scores.json",
-    "recall.csv",
-    "predictions.csv",
-)
+REQUEST, SCORES = "request.json", "scores.json"
+RECALL, PREDICTIONS = "recall.csv", "predictions.csv"
 VECTORS, CONFUSION, FILTERS, MODEL = "vectors.npz", "confusion", "filters", "model"
 WRITTEN = (REQUEST, SCORES, RECALL, PREDICTIONS, VECTORS, CONFUSION, FILTERS, MODEL)
 MOST_NAMED_CLASSES, LONGEST_NAME = 100, 30  # in a picture
@@ -60,12 +56,12 @@ def check_folder(folder: Path, request: dict[str, Any]) -> None:
         raise SimtlError(f"{existing} is a file: give -o a folder")
     if not is_writable(existing):
         raise SimtlError(f"{existing} cannot be written: give -o another folder")
-    taken = [folder / name for name in WRITTEN if (folder / name).exists()]
+    taken = [name for name in WRITTEN if (folder / name).exists()]
     record = folder / REQUEST
     if taken and not (record.is_file() and record.read_bytes() == _json(request).encode()):
         raise SimtlError(
-            f"{taken[-1]} comes from something else, and would be overwritten: "
-            "give -o another folder, or remove it"
+            f"{folder} holds {some_of(taken, len(WRITTEN))} from something else, which would be "
+            "overwritten: give -o another folder"
         )
 
 

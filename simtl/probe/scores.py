@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simtl.metrics.intervals import SEED, intervals
+from simtl.metrics.groups import Interval, group_intervals
+from simtl.metrics.intervals import SEED
 from simtl.metrics.measure import Floats, Measure, mean_of, ratio
 from simtl.probe.labels import Labels
 from simtl.probe.windows import decide
@@ -15,7 +16,7 @@ MAP_RESAMPLES, RESAMPLES_AT_ONCE = 1000, 100
 @dataclass(frozen=True, eq=False)
 class Scores:
     values: dict[str, float]  # accuracy, macro_f1 and, with several labels, map
-    intervals: dict[str, tuple[float, float]]  # 95%
+    intervals: dict[str, Interval]
     recall: Floats  # (classes,): NaN where no clip was scored
     confusion: Floats  # (true, named): clips
 
@@ -23,21 +24,16 @@ class Scores:
 def score(posteriors: Floats, labels: Labels) -> Scores:
     """With several labels, a clip counts as accurate only if all its labels are right."""
     truth, named = labels.targets, decide(posteriors, labels.multi_label)
-    groups = np.unique(labels.groups, return_inverse=True)[1]
     hits = truth & named
-    by_clip = {
+    measures = {
         "accuracy": mean_of((truth == named).all(1)),
         "macro_f1": Measure(np.hstack([2.0 * hits, 1.0 * truth + named]), _macro_f1),
     }
-    measures = {}
-    for name, measure in by_clip.items():
-        sums = np.zeros((groups.max() + 1, measure.counts.shape[1]))
-        np.add.at(sums, groups, measure.counts)
-        measures[name] = Measure(sums, measure.formula)
     values = {name: measure.corpus for name, measure in measures.items()}
-    spans = dict(zip(measures, intervals(list(measures.values())), strict=True))
+    spans = dict(zip(measures, group_intervals([*measures.values()], labels.groups), strict=True))
     if labels.multi_label:
-        values["map"], spans["map"] = _map(posteriors, truth, groups)
+        values["map"] = float(_weighted_map(posteriors, truth, np.ones((len(truth), 1)))[0])
+        spans["map"] = spans["accuracy"] and _map_interval(posteriors, truth, labels.groups)
     recall = np.where(truth.any(0), hits.sum(0) / truth.sum(0).clip(1), np.nan)
     return Scores(values, spans, recall, truth.T.astype(float) @ named)
 
@@ -48,16 +44,15 @@ def _macro_f1(counts: Floats) -> Floats:
     return ratio(ratio(twice_hits, both).sum(1), (both > 0).sum(1))
 
 
-def _map(
-    posteriors: Floats, truth: np.ndarray, groups: np.ndarray
-) -> tuple[float, tuple[float, float]]:
+def _map_interval(posteriors: Floats, truth: np.ndarray, groups: np.ndarray) -> Interval:
     """No sum of counts gives it, so each resample is a weighting of the groups."""
-    count, random = groups.max() + 1, np.random.default_rng(SEED)
-    drawn = random.multinomial(count, np.full(count, 1 / count), MAP_RESAMPLES).astype(np.float32)
-    blocks = np.split(drawn, MAP_RESAMPLES // RESAMPLES_AT_ONCE)
-    maps = [_weighted_map(posteriors, truth, block.T[groups]) for block in blocks]
+    distinct, rows = np.unique(groups, return_inverse=True)
+    count, random, maps = len(distinct), np.random.default_rng(SEED), []
+    for _ in range(MAP_RESAMPLES // RESAMPLES_AT_ONCE):
+        drawn = random.multinomial(count, np.full(count, 1 / count), RESAMPLES_AT_ONCE)
+        maps.append(_weighted_map(posteriors, truth, np.ascontiguousarray(drawn.T[rows], float)))
     low, high = np.percentile(maps, [2.5, 97.5])
-    return float(_weighted_map(posteriors, truth, np.ones((len(truth), 1)))[0]), (low, high)
+    return low, high
 
 
 def _weighted_map(posteriors: Floats, truth: np.ndarray, weights: Floats) -> Floats:
@@ -70,7 +65,7 @@ def _weighted_map(posteriors: Floats, truth: np.ndarray, weights: Floats) -> Flo
         levels = np.unique(-scores[positive])
         entry = np.searchsorted(levels, -scores)
         gained, named = (
-            _sums_by(entry[rows], weights[rows], len(levels))
+            _sums_by(entry, np.flatnonzero(rows), weights, len(levels))
             for rows in (positive, entry < len(levels))
         )
         found = gained.cumsum(0)
@@ -79,9 +74,9 @@ def _weighted_map(posteriors: Floats, truth: np.ndarray, weights: Floats) -> Flo
     return ratio(total, classes)
 
 
-def _sums_by(bins: np.ndarray, rows: Floats, count: int) -> Floats:
+def _sums_by(bins: np.ndarray, rows: np.ndarray, weights: Floats, count: int) -> Floats:
+    """Those rows of the weights, added up by their bins."""
     from scipy.sparse import csr_array
 
-    members = csr_array((np.ones(len(bins)), (bins, np.arange(len(bins)))), (count, len(bins)))
-    sums: Floats = members @ rows
+    sums: Floats = csr_array((np.ones(len(rows)), (bins[rows], rows)), (count, len(bins))) @ weights
     return sums

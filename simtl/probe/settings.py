@@ -1,23 +1,14 @@
 """What a probe run may be told. A saved model keeps these."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, cast
-
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-from yaml import YAMLError
+from typing import Any, Self
 
 from simtl.audio import LONGEST_SECONDS, SHORTEST_SECONDS
 from simtl.errors import SimtlError
+from simtl.probe.overrides import check_range
 
 JOINS = ("mean", "max", "vote")
 SECTIONS = ("mel.", "linear.", "tensor.")
-
-
-def check_range(name: str, value: float, least: float, most: float) -> None:
-    if not least <= value <= most:
-        raise SimtlError(f"{name} cannot be {value}: give {least:g} to {most:g}")
 
 
 @dataclass
@@ -73,14 +64,7 @@ class ProbeSettings:
         check_range("augment", self.augment, 0, 32)
         check_range("the seed", self.seed, 0, 2**32 - 1)
 
-
-def read_settings(values: dict[str, Any], overrides: Sequence[str] = ()) -> ProbeSettings:
-    """From plain values, then `mel.bands=40` and the like."""
-    source = "the settings"
-    try:
-        merged = OmegaConf.merge(ProbeSettings, values)
-        for source in overrides:
-            merged = OmegaConf.merge(merged, OmegaConf.from_dotlist([source]))
-        return cast(ProbeSettings, OmegaConf.to_object(merged))
-    except (OmegaConfBaseException, YAMLError, TypeError) as error:
-        raise SimtlError(f"{source}: {str(error).splitlines()[0]}") from None
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Self:
+        kinds = {"mel": MelSettings, "linear": LinearSettings, "tensor": TensorSettings}
+        return cls(**saved | {name: kind(**saved[name]) for name, kind in kinds.items()})

@@ -8,13 +8,15 @@ import numpy as np
 
 from simtl.data.leaks import sound_digests, unreadable_audio
 from simtl.errors import SimtlError, some_of
+from simtl.extras import require_extra
 from simtl.manifest import Clip, groups_across_splits, missing_audio, read_manifest
 from simtl.manifest.labels import fold_order, groups_across_folds, misspelt_classes
+from simtl.metrics.groups import FEWEST_GROUPS
 from simtl.metrics.measure import Integers
 from simtl.probe.labels import Labels, deal_folds
 
 OWN_FOLDS = 5
-MOST_CLIPS, MOST_CLASSES = 200_000, 1000  # FSD50K has 51,197 and 200
+MOST_CLIPS, MOST_CLASSES, MOST_FOLDS = 200_000, 1000, 1000  # FSD50K has 51,197 in 200 classes
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +48,7 @@ def read_task(
     drop_unreadable: bool = False,
 ) -> Task:
     """Every check that needs no model. `split` or `fold` names the only part to score."""
+    require_extra("probe", "librosa", "matplotlib", "sklearn", "tensorly")
     listed = read_manifest(manifest)
     try:
         return _task(listed, split, fold, seed, drop_unreadable)
@@ -60,6 +63,10 @@ def _task(listed: list[Clip], split: str | None, fold: str | None, seed: int, dr
     wanted = _with_split(listed, split) if split else [c for c in listed if c.split != "test"]
     multi_label = any(len(clip.labels) > 1 for clip in wanted)
     _check_labels(wanted, multi_label)
+    if not split and (folds := len({clip.fold for clip in wanted})) > MOST_FOLDS:
+        raise SimtlError(
+            f"{folds:,} folds are too many: give at most {MOST_FOLDS:,}, or name that column group"
+        )
     clips = _readable(wanted, drop)
     notes = []
     if len(clips) < len(wanted):
@@ -90,7 +97,10 @@ def _task(listed: list[Clip], split: str | None, fold: str | None, seed: int, dr
         names, protocol = [fold], f"fold {fold} of {protocol}"
     rounds = _rounds(names, parts, sounds, notes)
     _check_rounds(rounds, labels, classes, notes)
-    return Task(clips, classes, labels, rounds, protocol, notes)
+    task = Task(clips, classes, labels, rounds, protocol, notes)
+    if len(np.unique(labels.groups[task.scored])) < FEWEST_GROUPS:
+        notes.append(f"Under {FEWEST_GROUPS} groups were scored, so there are no intervals.")
+    return task
 
 
 def _usual_split(clips: Sequence[Clip]) -> str | None:
@@ -167,9 +177,9 @@ def _given_folds(clips: Sequence[Clip], notes: list[str]) -> list[str]:
 
 def _rounds(names: list[str], parts: list[str], sounds: list[str], notes: list[str]) -> list[Round]:
     sound = np.unique(sounds, return_inverse=True)[1]
-    rounds, copies = [], np.zeros(len(parts), bool)
+    rounds, copies, part = [], np.zeros(len(parts), bool), np.array(parts)
     for name in names:
-        scored = np.array(parts) == name
+        scored = part == name
         heard = np.isin(sound, sound[scored])
         copies |= heard & ~scored
         rounds.append(Round(name, np.flatnonzero(~heard), np.flatnonzero(scored)))

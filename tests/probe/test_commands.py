@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -130,6 +131,8 @@ def test_a_bad_file_costs_only_its_own_label(cli, saved, pitches):
         ({"format_version": 2}, "newer simtl"),
         ({"classes": ["a"]}, "damaged"),
         ({"recipe": None}, "damaged"),
+        ({"settings": {"window": 1}}, "damaged"),
+        ({"prior": ["a", "b", "c"]}, "damaged"),
         ({"encoder_fingerprint": "other"}, "other 'log-mel' weights"),
     ],
 )
@@ -138,6 +141,35 @@ def test_a_model_that_cannot_be_trusted_is_refused(change, message, saved, tmp_p
     config.write_text(json.dumps(json.loads(config.read_text()) | change))
     with pytest.raises(SimtlError, match=message):
         load_probe(tmp_path / "model")
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "seen_audio.json"])
+def test_a_model_with_a_garbled_file_is_refused(name, saved, tmp_path):
+    file = shutil.copytree(saved, tmp_path / "model") / name
+    file.write_bytes(b"null" if "json" in name else file.read_bytes()[:-40] + b"\xff" * 40)
+    with pytest.raises(SimtlError, match="damaged"):
+        load_probe(tmp_path / "model")
+
+
+@pytest.mark.parametrize("clip", ["dog.wav", np.zeros(16_000)], ids=["path", "array"])
+def test_predict_takes_a_list(clip, saved):
+    with pytest.raises(SimtlError, match="a list of clips"):
+        load_probe(saved).predict(clip)
+
+
+def test_what_needs_the_extra_says_so_in_one_line(cli, saved, pitches, tmp_path, monkeypatch):
+    config = shutil.copytree(saved, tmp_path / "spectral") / "probe.json"
+    config.write_text(config.read_text().replace('"log-mel"', '"spectral"'))
+    monkeypatch.setitem(sys.modules, "librosa", None)
+    clip = pitches.parent / "0.wav"
+    assert cli("label", "--model", saved, clip).status == 0
+    for result in (cli("probe", pitches), cli("label", "--model", config.parent, clip)):
+        assert "needs librosa" in result.err and result.err.endswith('pip install ".[probe]"\n')
+
+
+def test_a_network_that_cannot_be_built_is_refused_before_any_training(cli, pitches, monkeypatch):
+    monkeypatch.delattr(Comparison, "_run")
+    assert "fewer filters" in cli("probe", pitches, "--method", "cnn", "--set", "filters=500").err
 
 
 def test_a_network_is_set_from_the_command_line_and_its_filters_drawn(probe, pitches, tmp_path):

@@ -76,6 +76,19 @@ def test_a_faulty_manifest_is_refused_before_any_encoder_loads(rows, cause, mani
     assert cause in result.err and "m.csv" in result.err
 
 
+def test_a_fold_for_every_clip_is_refused_before_audio_is_read(manifest):
+    rows = " ".join(f"gone{number}.wav,{number % 2},{number}" for number in range(1001))
+    with pytest.raises(SimtlError, match="1,001 folds are too many"):
+        read_task(manifest("path,label,fold", rows))
+
+
+def test_one_scored_speaker_gets_no_interval(manifest, cli, probe):
+    rows = "0.wav,a,train,g 12.wav,a;b,train,g 1.wav,a,val,h 13.wav,a;b,val,h 2.wav,b,val,h"
+    path = manifest("path,label,split,group", rows)
+    assert set(probe(path)["methods"]["log-mel"]["intervals"].values()) == {None}
+    assert "there are no intervals" in cli("probe", path).out
+
+
 def test_bad_files_can_be_left_out(manifest):
     rows = "0.wav,a,train 12.wav,b,train gone.wav,a,train text.wav,b,val 1.wav,a,val"
     task = read_task(manifest("path,label,split", rows), drop_unreadable=True)
@@ -92,7 +105,7 @@ def test_nothing_learned_depends_on_the_scored_clips(manifest):
         task = read_task(manifest("path,label,split", f"{training} 1.wav,c,val {scored}"))
         comparison = Comparison(task, recipes, ProbeSettings())
         learned.append([outcome.weights for outcome in comparison.outcomes.values()])
-        assert "no clip to train on: c." in task.notes[-1]
+        assert "no clip to train on: c." in task.notes[0]
         assert all(one.posteriors[:, 2].max() < 1e-9 for one in comparison.outcomes.values())
     for first, second in zip(*learned, strict=True):
         assert all(np.array_equal(first[name], second[name]) for name in first)
