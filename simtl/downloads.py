@@ -17,6 +17,7 @@ from rich.console import Console
 from simtl.errors import SimtlError
 from simtl.file_index import file_digests
 from simtl.progress import note, printable
+from simtl.storage import expand
 
 PATIENCE_SECONDS = 30.0  # a connection that brings under LEAST_BYTES in this long is dropped
 LEAST_BYTES = 1024
@@ -33,7 +34,7 @@ def fetch(url: str, destination: Path, checksum: str | None) -> Path:
 
     `destination` only ever appears complete and verified. Several processes may ask at once.
     """
-    destination = destination.expanduser()
+    destination = expand(destination)
     if is_intact(destination, checksum):
         return destination
     with writing(destination):

@@ -14,7 +14,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from simtl.errors import SimtlError
+from simtl.errors import SimtlError, attempt
 from simtl.progress import track
 from simtl.storage import atomic, cache_dir
 
@@ -33,7 +33,7 @@ def remembered(
     """
     index = _index(cache_dir() / "index" / kind)
     keys = [str(path.absolute()) for path in paths]
-    stamps = {key: _attempt(_stamp, key) for key in keys}
+    stamps = {key: _from_file(_stamp, key) for key in keys}
     if not all(index.knows(key, stamp) for key, stamp in stamps.items()):
         index.refresh()
     results = {
@@ -45,7 +45,7 @@ def remembered(
     unsaved: Entries = {}
     pool = ThreadPoolExecutor(_cores())
     try:
-        digests = pool.map(lambda key: _attempt(lambda name: compute(Path(name)), key), new)
+        digests = pool.map(lambda key: _from_file(lambda name: compute(Path(name)), key), new)
         shown = track(digests, "Reading files", len(new)) if len(new) > 1 else digests
         for key, digest in zip(new, shown, strict=True):
             results[key] = digest
@@ -77,11 +77,9 @@ def _stamp(path: str) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
-def _attempt(action: Callable[[str], str], path: str) -> str | SimtlError:
+def _from_file(action: Callable[[str], str], path: str) -> str | SimtlError:
     try:
-        return action(path)
-    except SimtlError as error:
-        return SimtlError(str(error))  # without its traceback, which keeps decoded audio alive
+        return attempt(action, path)
     except FileNotFoundError:
         return SimtlError(f"{path}: no such file; check the path")
     except OSError as error:

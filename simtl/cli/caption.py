@@ -17,6 +17,7 @@ from simtl.cli.failures import Failures
 from simtl.cli.output import check_output, open_output
 from simtl.errors import SimtlError
 from simtl.progress import note, track
+from simtl.storage import expand
 
 if TYPE_CHECKING:
     from simtl.captioning import Caption, Cue
@@ -57,7 +58,7 @@ def caption(
     from simtl.captioning import Captioner, load
     from simtl.captioning.formats import SUBTITLES, WRITERS, Layout
     from simtl.captioning.jobs import caption_files, continue_files
-    from simtl.captioning.recordings import expand, find_recordings, short_names
+    from simtl.captioning.recordings import find_recordings, short_names
     from simtl.captioning.windows import Windowing
 
     output = output and expand(output)

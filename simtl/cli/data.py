@@ -8,6 +8,7 @@ import typer
 
 from simtl.errors import SimtlError, some_of
 from simtl.progress import note, printable
+from simtl.storage import expand
 
 if TYPE_CHECKING:
     from simtl.manifest import Clip
@@ -81,7 +82,7 @@ def _save(prepare: Callable[[], "list[Clip]"], output: Path) -> int:
     """Write the manifest and count each split's audio. Returns how many clips have none."""
     from simtl.manifest import SPLITS, missing_audio, write_manifest
 
-    output = output.expanduser()
+    output = expand(output)
     _refuse_overwriting(output)  # before hours of downloading
     clips = prepare()
     _refuse_overwriting(output)  # it may name a file that has just been downloaded

@@ -35,9 +35,8 @@ def show_scores(
     yardsticks: Sequence["Yardstick"] = (),
     listed: int | None = None,
     notes: Sequence[str] = (),
-    extra: Mapping[str, object] | None = None,
 ) -> None:
-    """`listed` is how many clips there would be with none missing. `extra` goes into the JSON."""
+    """`listed` is how many clips there would be with none missing."""
     from simtl.metrics import METRICS
 
     intervals = scores.intervals()
@@ -47,7 +46,6 @@ def show_scores(
             "intervals": intervals,
             "yardsticks": {stick.name: _yardstick_json(stick) for stick in yardsticks},
             **context_json(scores, listed, notes),
-            **(extra or {}),
         }
         print(json.dumps(result, indent=2))
         return

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from simtl.cli import model_options as options
+from simtl.cli.failures import Failures
 from simtl.cli.output import check_output
 from simtl.cli.scores import JsonOption, MetricsOption, parse_metrics, show_scores
-from simtl.progress import note, printable
+from simtl.progress import printable
 
 if TYPE_CHECKING:
     from simtl.captioning.testing import Report
@@ -44,11 +45,12 @@ def test(
     for clip, caption in zip(report.clips[:examples], report.captions, strict=False):
         lines = (clip.name, f"  model: {caption}", f"  truth: {clip.captions[0]}", "")
         print(*map(printable, lines), sep="\n", file=sys.stderr if as_json else sys.stdout)
-    show_report(report, as_json)
-    raise typer.Exit(bool(report.errors))
+    failures = Failures()
+    show_report(report, failures, as_json)
+    raise typer.Exit(bool(failures.count))
 
 
-def show_report(report: "Report", as_json: bool) -> None:
+def show_report(report: "Report", failures: Failures, as_json: bool = False) -> None:
     for error in report.errors:
-        note(f"error: {error}")
+        failures.add(error)
     show_scores(report.scores, as_json, report.yardsticks, report.listed, report.notes)

@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
+from simtl.cli.failures import Failures
 from simtl.errors import SimtlError
-from simtl.progress import note, printable
+from simtl.progress import printable
 
 
 def train(
@@ -25,7 +26,7 @@ def train(
     from simtl.cli.overrides import read_settings
     from simtl.cli.test import show_report
 
-    failed = False
+    failures = Failures()
     for settings in read_settings(overrides or [], multirun):
         if show:
             print(OmegaConf.to_yaml(settings))
@@ -33,11 +34,10 @@ def train(
         try:
             result = training.train(settings)
         except SimtlError as error:  # the rest of a sweep still runs
-            note(f"error: {error}")
-            failed = True
+            failures.add(error)
             continue
         print(printable(f"{result.model}: validation CIDEr-D {result.validation['cider_d']:.4f}"))
         if result.test:
-            show_report(result.test, as_json=False)
-            failed |= bool(result.test.errors) and not settings.data.drop_unreadable
-    raise typer.Exit(failed)
+            excused = settings.data.drop_unreadable  # then they are named, but cost no status
+            show_report(result.test, Failures() if excused else failures)
+    raise typer.Exit(bool(failures.count))

@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from simtl.errors import SimtlError
+from simtl.storage import expand
 
 
 def dataset_folder(root: str | Path, inner: str, offline: bool) -> Path:
     """`root`, or the folder `inner` that aac-datasets made in it."""
-    folder = Path(root).expanduser().resolve()
+    folder = expand(root).resolve()
     if not folder.is_dir() and (offline or folder.exists()):
         raise SimtlError(f"{folder} is not a folder: give the dataset's folder")
     return folder / inner if (folder / inner).is_dir() else folder

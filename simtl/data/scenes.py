@@ -20,6 +20,7 @@ from simtl.manifest import (
 )
 from simtl.manifest.writing import inert_path, inert_text, save_rows
 from simtl.progress import note, track
+from simtl.storage import expand
 
 MOST_SCENES = 999_999  # in a split
 MARKER = ".scenes"  # in a folder whose manifest and audio are ours to replace
@@ -38,7 +39,7 @@ def compose_scenes(
     The sounds come from a labelled `manifest`, or are synthesised. A split's first scenes stay
     the same whatever the three counts are.
     """
-    folder = Path(folder).expanduser().resolve()
+    folder = expand(folder).resolve()
     counts = {split: n for split, n in zip(SPLITS, (train, val, test), strict=True) if n}
     if not counts or not all(0 < count <= MOST_SCENES for count in counts.values()):
         raise SimtlError(f"ask for 0 to {MOST_SCENES:,} scenes in each split, and one at least")
@@ -46,7 +47,7 @@ def compose_scenes(
         raise SimtlError(f"the seed is {seed}: choose 0 or more")
     sources: Mapping[str, SoundSource] = dict.fromkeys(counts, Synthesiser())
     if manifest is not None:
-        recordings = _recordings(Path(manifest).expanduser(), folder, "val" in counts, seed)
+        recordings = _recordings(expand(manifest), folder, "val" in counts, seed)
         sources = {split: Recordings(recordings, split) for split in counts}
 
     clips, events = [], [("path", "label", "start", "end", "source")]

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from simtl.errors import SimtlError
-from simtl.storage import atomic, cache_dir
+from simtl.storage import atomic, cache_dir, expand
 
 FIX = "run `simtl doctor --fetch`"
 
@@ -26,7 +26,7 @@ TOKENIZER_FILES = ["*.json", "vocab.txt"]
 
 def scoring_folder() -> Path:
     """`$SIMTL_SCORING_FILES`, or `scoring` in the cache."""
-    return Path(os.environ.get("SIMTL_SCORING_FILES") or cache_dir() / "scoring").expanduser()
+    return expand(os.environ.get("SIMTL_SCORING_FILES") or cache_dir() / "scoring")
 
 
 def corenlp_jars() -> list[Path]:

@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from simtl.errors import SimtlError
+from simtl.storage import expand
 
 OLDEST = 8
 INSTALL = "install Java 8 or later (`apt install default-jdk-headless`, `conda install openjdk`)"
@@ -25,7 +26,7 @@ START_SECONDS = 120.0
 def find_java() -> str:
     """`$SIMTL_JAVA`, or else the one on the PATH or in `$JAVA_HOME`."""
     if chosen := os.environ.get("SIMTL_JAVA"):
-        if found := shutil.which(Path(chosen).expanduser()):
+        if found := shutil.which(expand(chosen)):
             return found
         raise SimtlError(f"SIMTL_JAVA is {chosen}, which is not a program: correct or unset it")
     home = os.environ.get("JAVA_HOME")
