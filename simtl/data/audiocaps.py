@@ -11,7 +11,7 @@ from simtl.data.youtube import Excerpt, fetch_excerpts
 from simtl.downloads import fetch
 from simtl.errors import SimtlError
 from simtl.manifest import SPLITS, Clip, Table, read_table
-from simtl.manifest.columns import audiocaps_name, row_captions
+from simtl.manifest.columns import audiocaps_name, identifier, row_captions
 from simtl.progress import note
 
 # The authors correct these files in place, so no checksum can be pinned: the rows are checked.
@@ -127,8 +127,8 @@ def _read(path: Path, split: str) -> list[_Entry]:
         if captions is None:
             raise SimtlError(f"{path}, line {row.line}: the caption is empty; delete the row")
         entry = entries.setdefault(name, _Entry(split, match[1], int(match[2])))
-        entry.captions.append(" ".join(captions[0].split()))
-        entry.caption_ids.append(row.cells.get("audiocap_id", "").strip())
+        entry.captions.append(captions[0])
+        entry.caption_ids.append(identifier(row.cells.get("audiocap_id", "")))
     return list(entries.values())
 
 

@@ -16,6 +16,7 @@ from simtl.manifest.json_records import is_json, json_table
 from simtl.manifest.names import path_parts
 from simtl.manifest.splits import split_names
 from simtl.manifest.table import Row, Table, no_such_column, parse_table, read_text
+from simtl.storage import expand
 
 ID_COLUMNS = ("image_id", "audio_id", "audiocap_id")
 NAME_COLUMNS = (*PATH_COLUMNS, "youtube_id", *ID_COLUMNS)
@@ -74,7 +75,7 @@ def read_references(path: str | Path) -> list[Reference]:
 
 
 def _read(path: str | Path) -> Table:
-    path = Path(path).expanduser()
+    path = expand(path)
     text = read_text(path)
     if is_json(path, text):
         table = json_table(path, text)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from simtl.manifest.table import Row, Table
 
 PATH_COLUMNS = ("path", "file_name", "filename", "file_path", "filepath", "fname", "file")
-CAPTION_COLUMN = re.compile(r"captions?|caption_?(\d+)")
+CAPTION_COLUMN = re.compile(r"captions?|caption_?(\d{1,9})")
 WORD = re.compile(r"[^\W_]")
 
 
@@ -33,6 +33,6 @@ def audiocaps_name(row: Row) -> str:
 def identifier(cell: str) -> str:
     """An id as it was before pandas or a spreadsheet made it 30.0 or 3.0E+01."""
     cell = cell.strip()
-    if re.fullmatch(r"\d{1,15}\.\d+(E\+0\d)?", cell) and float(cell).is_integer():
+    if re.fullmatch(r"\d{1,15}(\.\d+|(\.\d+)?E\+0\d)", cell) and float(cell).is_integer():
         return str(int(float(cell)))
     return cell

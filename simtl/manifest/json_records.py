@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -25,10 +26,9 @@ def json_table(path: Path, text: str) -> Table:
                 f"{path}, {unit} {number}: expected an object such as "
                 '{"file_name": "dog.wav", "caption": "a dog barks"}'
             )
-        rows.append(Row(number, dict(_cells(record))))
+        rows.append(Row(number, defaultdict(str, _cells(record))))
     columns = tuple(dict.fromkeys(column for row in rows for column in row.cells))
-    blank = dict.fromkeys(columns, "")
-    return Table(path, columns, [Row(row.line, blank | row.cells) for row in rows], unit)
+    return Table(path, columns, rows, unit)
 
 
 def _values(path: Path, text: str) -> Iterator[tuple[int, Any]]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from simtl.errors import SimtlError
 from simtl.manifest.columns import identifier
 from simtl.manifest.table import Row, Table
+from simtl.storage import expand
 
 AUDIO_FOLDERS = ("../audio", "audio", "audio/audio", ".")  # as published, then as repacked
 
@@ -28,7 +29,7 @@ FILE_COLUMNS = tuple(layout.file for layout in LAYOUTS)
 
 def find_table(path: str | Path) -> Path:
     """The file itself, or the CSV file of the dataset in that folder."""
-    path = Path(path).expanduser()
+    path = expand(path)
     if not path.is_dir():
         return path
     for layout in LAYOUTS:

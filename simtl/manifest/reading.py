@@ -1,6 +1,7 @@
 """A manifest's rows, gathered into clips."""
 
 import os
+import unicodedata
 from pathlib import Path
 
 from simtl.errors import SimtlError
@@ -16,6 +17,7 @@ from simtl.manifest.labels import LABEL_COLUMNS, split_labels
 from simtl.manifest.layouts import FILE_COLUMNS, as_manifest, find_table
 from simtl.manifest.splits import split_names
 from simtl.manifest.table import Row, Table, no_such_column, read_table
+from simtl.storage import expand
 
 
 def read_manifest(path: str | Path) -> list[Clip]:
@@ -110,7 +112,7 @@ class _Gatherer:
         # Strings, because pathlib would take most of the time on a large manifest.
         path = name.rstrip().replace("\\", "/")
         if path.startswith("~/"):
-            path = str(Path(path).expanduser())
+            path = str(expand(path))
         return os.path.normpath(os.path.join(self.folder, path))  # noqa: PTH118
 
     def _facts(self, row: Row) -> dict[str, str]:
@@ -118,8 +120,9 @@ class _Gatherer:
         if split not in self.splits:
             self._fault(row, f"the split is '{split}'; write train, val or test")
         group = row.cells.get("group" if self.path_column else "youtube_id", "")
+        group = unicodedata.normalize("NFC", identifier(group))  # two spellings would leak
         fold = identifier(row.cells.get("fold", ""))
-        return {"split": self.splits.get(split, ""), "fold": fold, "group": group.strip()}
+        return {"split": self.splits.get(split, ""), "fold": fold, "group": group}
 
     def _fault(self, row: Row, cause: str) -> None:
         self.faults.append(f"{self.table.at(row)}: {cause}")

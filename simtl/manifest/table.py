@@ -1,18 +1,21 @@
-"""The one CSV reader: any separator, any header case, title rows, empty rows."""
+"""The one CSV reader: any separator, any header case, title, empty and total rows."""
 
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from simtl.errors import SimtlError
+from simtl.storage import expand
 
 SEPARATORS = ",;\t|"
 MOST_TITLE_LINES = 50
 MOST_BYTES = 2**30  # AudioCaps' training file is 4 MB
+TOTALS = re.compile(r"(grand )?totals?:?[-+%.,\d\s]*", re.IGNORECASE)  # a row's cells, joined
 
 
 class Row(NamedTuple):
@@ -66,7 +69,7 @@ def read_table(
 
     `spilling` names a last column whose text is known to run on to a line of its own, unquoted.
     """
-    path = Path(path).expanduser()
+    path = expand(path)
     return parse_table(path, read_text(path, encoding), key_columns, spilling)
 
 
@@ -79,8 +82,8 @@ def parse_table(
     header = [column_name(heading) for heading in next(records)[1]]
     while not header[-1]:
         header.pop()
-    for name in header:
-        if name and header.count(name) > 1:
+    for name, uses in Counter(header).items():
+        if name and uses > 1:
             raise SimtlError(f"{path}, line {start + 1}: two columns are called {name}; rename one")
 
     rows: list[Row] = []
@@ -94,6 +97,8 @@ def parse_table(
                 f"{path}, line {line}: {len(cells)} cells under a header of {len(header)}; "
                 f"give it every cell, and quote text that holds {separator!r} or a line break"
             )
+    if rows and TOTALS.fullmatch(" ".join(rows[-1].cells.values()).strip()):
+        rows.pop()
     return Table(path, tuple(name for name in header if name), rows)
 
 

@@ -10,7 +10,7 @@ from typing import TextIO
 
 from simtl.errors import SimtlError
 from simtl.manifest.clip import Clip
-from simtl.storage import atomic
+from simtl.storage import atomic, expand
 
 # A leading "-" alone is left as it is: 2,406 AudioCaps clips have one, and it can call nothing.
 FORMULA = re.compile(r"[=+@]|-.*[(|!]", re.DOTALL)
@@ -46,7 +46,7 @@ def write_predictions(pairs: Iterable[tuple[str, str]], stream: TextIO) -> None:
 
 def write_manifest(clips: Iterable[Clip], path: str | Path) -> None:
     """One row per caption, with paths relative to the file. Unused columns are left out."""
-    path = Path(path).expanduser()
+    path = expand(path)
     folder = path.parent.resolve()
     rows = [row for clip in clips for row in _rows(clip, folder)]
     if not rows:

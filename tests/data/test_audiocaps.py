@@ -96,6 +96,12 @@ def test_a_name_that_fits_two_excerpts_of_a_video_fits_neither(tmp_path):
     assert len(missing_audio(prepare_audiocaps(tmp_path, offline=True))) == 2
 
 
+def test_ids_that_pandas_made_into_floats_still_find_their_audio(tmp_path):
+    (tmp_path / "test.csv").write_text(HEADER + "12.0,video,30.0,A dog barks\n")
+    (tmp_path / "12.wav").touch()
+    assert prepare_audiocaps(tmp_path, offline=True)[0].path == tmp_path / "12.wav"
+
+
 def test_the_highest_rate_is_preferred(server, tmp_path):
     for rate in (8000, 32000, 16000):
         write_audiocaps_audio(tmp_path, f"audio_{rate}Hz/{{split}}/{{video}}_{{start}}.flac")

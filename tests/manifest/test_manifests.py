@@ -1,4 +1,5 @@
 import io
+import tracemalloc
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -53,6 +54,8 @@ def read(tmp_path):
         CLEAN.replace("path,caption,split", "File Name,CAPTION,Split"),
         "My clips, March\n\n" + CLEAN.replace("\nb", "\n,,\n\nb"),
         CLEAN.replace("\n", ",,\n"),
+        CLEAN + "Total,3,\n",
+        CLEAN + ',Grand total:,"1,204.5"\n',
         CLEAN.replace("train", "Development").replace("test", "evaluation"),
         CLEAN.replace("a/dog.wav,Bark", "./a/dog.wav,Bark"),
         "file,caption_1,caption_2,split\na/dog.wav,A dog barks,Barking,train\nb.wav,Rain,,test",
@@ -87,6 +90,35 @@ def test_a_manifest_reads_the_same_however_it_was_saved(text, read, tmp_path):
 def test_a_faulty_manifest_gets_one_line_that_locates_the_fault(text, message, read):
     with pytest.raises(SimtlError, match=rf"m\.csv.*{message}"):
         read(text)
+
+
+def test_only_a_last_row_of_sums_is_a_total(read):
+    assert [clip.name for clip in read("path,label,fold\na,dog,1\nTotal,,1")] == ["a"]
+    assert len(read("path,label\nTotal,1\ntotal.wav,2")) == 2
+    assert len(read("path,label\na,rain\nTotal,dog")) == 2
+
+
+@pytest.mark.parametrize("groups", [("7", "7.0"), ("10", "1E+01"), ("caf\xe9", "cafe\u0301")])
+def test_a_group_is_one_group_however_a_program_spelled_it(groups, read):
+    clips = read("path,split,group\na,train,{}\nb,test,{}".format(*groups))
+    assert groups_across_splits(clips) == {groups[0]: ["train", "test"]}
+
+
+def test_a_name_that_only_begins_with_a_tilde_is_a_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_manifest([Clip(tmp_path / "a.wav", ("rain",))], "~$clips.csv")
+    assert read_manifest("~$clips.csv")[0].captions == ("rain",)
+    assert read_predictions("~$clips.csv") == {"a.wav": "rain"}
+
+
+def test_json_lines_keyed_by_clip_are_refused_without_a_cell_for_each_pair(tmp_path):
+    (path := tmp_path / "p.jsonl").write_text("".join(f'{{"{n}": "x"}}\n' for n in range(2000)))
+    tracemalloc.start()
+    with pytest.raises(SimtlError, match="no column called caption"):
+        read_predictions(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10e6  # 2,000 x 2,000 cells take 100 MB
 
 
 def test_dev_beside_train_is_validation(read):

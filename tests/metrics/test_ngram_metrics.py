@@ -132,3 +132,12 @@ def test_the_human_yardstick_is_clothos_known_one(clotho):
 
 def test_single_references_give_no_human_yardstick():
     assert [stick.name for stick in yardsticks([["a dog"], ["the rain"]])] == ["constant"]
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.text() | st.text("an't.,-/ 1(&;’\t\n\xa0\u2028", max_size=20))
+def test_any_text_tokenises_to_words_between_single_spaces(text):
+    """METEOR's jar takes a line for each caption, and the other metrics split at spaces."""
+    tokens = tokenise(text)
+    assert tokens == " ".join(tokens.split()) == tokens.lower()
+    assert tokenise(f" {text}\n") == tokens
