@@ -1,13 +1,16 @@
 """`simtl evaluate`: score any system's predictions."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from simtl.cli.output import check_output
 from simtl.cli.scores import JsonOption, MetricsOption, parse_metrics, show_scores
 from simtl.errors import SimtlError, some_of
+from simtl.storage import expand
 
 if TYPE_CHECKING:
     from simtl.metrics import Scores
@@ -46,10 +49,10 @@ def evaluate(
 
     names = parse_metrics(metrics)
     joined = manifest.join([predictions], references, split, intersection)
-    if per_clip:
-        per_clip = per_clip.expanduser()
+    heading = f"file_name,caption_predicted(,({'|'.join(scoring.METRICS)}))+$"
+    if per_clip := check_output(per_clip, "--per-clip", re.compile(heading.encode())):
         for given in (predictions, references):
-            if per_clip.exists() and per_clip.samefile(given.expanduser()):
+            if per_clip.exists() and per_clip.samefile(expand(given)):
                 raise SimtlError(f"--per-clip would overwrite {given}: choose another file")
     [captions] = joined.predictions
     scores = scoring.evaluate(captions, joined.references, names)

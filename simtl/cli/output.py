@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO, TextIO
 
 from simtl.errors import SimtlError
-from simtl.storage import cache_dir
+from simtl.storage import cache_dir, expand
 
 # How the formats begin that nothing but a captioner writes.
 PREDICTIONS = re.compile(
@@ -19,19 +19,22 @@ PREDICTIONS = re.compile(
 )
 
 
-def check_output(path: Path | None) -> Path | None:
+def check_output(
+    path: Path | None, option: str = "-o", heading: re.Pattern[bytes] = PREDICTIONS
+) -> Path | None:
     """Earlier results may be replaced. A recording, a manifest or someone's subtitles may not."""
     if path is None:
         return None
-    path = path.expanduser()
-    if path.is_dir():
-        raise SimtlError(f"{path} is a folder: give -o a file name")
-    if path.exists() and not path.is_file():
-        raise SimtlError(f"{path} is not an ordinary file: leave out -o to print the captions")
-    if path.exists() and path.stat().st_size and not (_holds_predictions(path) or _is_ours(path)):
+    path = expand(path)
+    if not path.exists():
+        return path
+    if not path.is_file():
+        kind = "a folder" if path.is_dir() else "not an ordinary file"
+        raise SimtlError(f"{path} is {kind}: give {option} a file name")
+    if path.stat().st_size and not (_begins_with(heading, path) or _is_ours(path)):
         raise SimtlError(
             f"{path} was not written by simtl, or was edited since: "
-            "give -o another name, or remove the file"
+            f"give {option} another name, or remove the file"
         )
     return path
 
@@ -69,9 +72,9 @@ class _Tee(io.BytesIO):
         return len(data)
 
 
-def _holds_predictions(path: Path) -> bool:
+def _begins_with(heading: re.Pattern[bytes], path: Path) -> bool:
     with path.open("rb") as file:
-        return bool(PREDICTIONS.match(file.readline(10_000)))
+        return bool(heading.match(file.readline(10_000)))
 
 
 def _is_ours(path: Path) -> bool:

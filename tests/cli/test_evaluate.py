@@ -66,6 +66,17 @@ def test_per_clip_scores_are_saved_but_never_over_an_input(cli):
     assert Path("r.csv").read_text() == REFERENCES
 
 
+def test_per_clip_scores_replace_only_earlier_per_clip_scores(cli):
+    def save(name):
+        return cli("evaluate", "p.csv", "r.csv", "--metrics", "bleu_1,cider_d", "--per-clip", name)
+
+    assert [save("clips.csv").status for _ in "12"] == [0, 0]
+    for name, text in ("dog.wav", "RIFF"), ("other.csv", Path("p.csv").read_text()):
+        Path(name).write_text(text)
+        assert "give --per-clip another name" in save(name).err
+        assert Path(name).read_text() == text
+
+
 def test_line_breaks_in_captions_are_white_space(cli):
     clean = cli("evaluate", "p.csv", "r.csv", "--json").out
     broken = REFERENCES.replace("a dog barks", '"a\ndog\rbarks"').replace("y r", "y\u2028r")
