@@ -11,11 +11,11 @@ import typer
 from simtl.cli.scores import JsonOption, parse_metrics, print_notes, print_table
 from simtl.errors import SimtlError
 from simtl.progress import note
+from simtl.storage import expand
 
 if TYPE_CHECKING:
     from simtl.training.ablation.studies import Variant
 
-MOST_RUNS = 1000
 REPORT = "ablation-report"
 
 
@@ -38,7 +38,7 @@ def ablate(
 ) -> None:
     """Train the paper's ablation rows, a sweep or a grid over several seeds, and compare them."""
     from simtl.cli.launching import launch
-    from simtl.cli.overrides import literal, read_settings, subfolder
+    from simtl.cli.overrides import check_run_count, literal, read_settings, subfolder
     from simtl.training.ablation.outcome import saved_outcome
     from simtl.training.ablation.summary import summarise
     from simtl.training.ablation.tables import cells, rounded, save_tables
@@ -48,9 +48,8 @@ def ablate(
     names, seed_list = parse_metrics(metrics) or [], _numbers("--seeds", seeds)
     hydra = [o for o in overrides or [] if o.lstrip("+~").startswith(("hydra.", "hydra/"))]
     variants = _variants([o for o in overrides or [] if o not in hydra], sweep, rows, encoders)
-    if len(variants) * len(seed_list) > MOST_RUNS:
-        raise SimtlError(f"a study may have {MOST_RUNS} runs: vary less at a time")
-    folder = Path(read_settings(variants[0].overrides)[0].out).expanduser().absolute()
+    check_run_count(len(variants) * len(seed_list))
+    folder = expand(read_settings(variants[0].overrides)[0].out).absolute()
 
     runs = []
     for variant, seed in ((variant, seed) for variant in variants for seed in seed_list):

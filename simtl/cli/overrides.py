@@ -1,9 +1,11 @@
 """From Hydra overrides to typed settings."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from urllib.parse import quote
 
@@ -11,7 +13,7 @@ from hydra import compose, initialize_config_dir
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.override_parser.types import ChoiceSweep, Override, Quote, QuotedString, RangeSweep
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -20,6 +22,7 @@ from simtl.errors import SimtlError
 from simtl.training.settings import Settings, check
 
 CONFIGS = Path(__file__).parents[1] / "configs"
+MOST_RUNS = 1000
 PATH_SETTINGS = (
     *("out", "init", "bart", "encoder_weights", "text_encoder"),
     *("data.manifest", "data.root"),
@@ -40,18 +43,33 @@ def combinations(overrides: Sequence[str], sweep: bool) -> list[tuple[str, list[
     """Each combination's overrides, named by those that vary."""
     try:
         parsed = OverridesParser.create().parse_overrides([_quoted(o, sweep) for o in overrides])
-    except HydraException as error:
+    except (HydraException, ValueError) as error:
         wrong = getattr(error, "override", "")
         raise SimtlError(f"cannot read the override {wrong}: write it as name=value") from error
     swept = [override.key_or_group for override in parsed if override.is_sweep_override()]
     if swept and not sweep:
         raise SimtlError(f"{swept[0]} has several values: add -m to run each")
-    if any(override.is_interval_sweep() for override in parsed):
-        raise SimtlError("an interval() cannot be swept: list its values, or use range()")
+    check_run_count(math.prod(_count(o) for o in parsed if o.is_sweep_override()))
     return [
         (",".join(o for o in chosen if o.lstrip("+").partition("=")[0] in swept), chosen)
         for chosen in BasicSweeper.split_arguments(parsed, None)[0]
     ]
+
+
+def check_run_count(runs: int) -> None:
+    if runs > MOST_RUNS:
+        raise SimtlError(f"a sweep or study may have {MOST_RUNS:,} runs: vary less at a time")
+
+
+def _count(swept: Override) -> int:
+    """How many values it has, up to one too many: a range may never end."""
+    match swept.value():
+        case ChoiceSweep(list=values):
+            return len(values)
+        case RangeSweep() as span if span.step:
+            if count := sum(1 for _ in islice(span.range(), MOST_RUNS + 1)):
+                return count
+    raise SimtlError(f"{swept.input_line} gives no values to run: list them, as in seed=1,2,3")
 
 
 @contextmanager
@@ -63,7 +81,7 @@ def composed(overrides: Sequence[str], with_hydra: bool = False) -> Iterator[Dic
     except MissingConfigException as error:
         choices = ", ".join(error.options or ())
         raise SimtlError(f"there is no {error.missing_cfg_file}: choose among {choices}") from error
-    except (HydraException, OmegaConfBaseException) as error:
+    except (HydraException, OmegaConfBaseException, ValueError) as error:
         lines = [str(e).partition("\n")[0].rstrip(".") for e in (error, error.__cause__) if e]
         cause = re.sub(
             r"Key '(.*?)' (is )?not in .*", r"there is no such setting as '\1'", ": ".join(lines)

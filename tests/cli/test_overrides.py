@@ -1,0 +1,54 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from simtl import SimtlError
+from simtl.cli.overrides import combinations, read_settings
+
+NAMES = ["seed", "+seed", "~seed", "train", "train.lr", "model.bart", "data.extra", "recipe", "out"]
+VALUES = [
+    *("1", "-1", "1e999", "null", "plus", "a", "???", "${seed}", "${", "{a:1}", "*"),
+    *("range(", "glob(", "sort(", "int(", "choice(", "interval(", *",,[]{}())'\"\\ ="),
+]
+OVERRIDE = st.builds(
+    "{}={}".format,
+    st.sampled_from(NAMES),
+    st.lists(st.sampled_from(VALUES), max_size=5).map("".join),
+)
+
+
+@settings(derandomize=True, max_examples=20, deadline=None)
+@given(OVERRIDE, st.booleans())
+def test_any_override_is_read_or_explained_in_one_line(override, sweep):
+    try:
+        assert read_settings([override], sweep)
+    except SimtlError as error:
+        assert "\n" not in str(error)
+
+
+@settings(derandomize=True, max_examples=10, deadline=None)
+@given(st.text("a é~/\\'\",=()[]{}*:", max_size=8).map("x{}".format))  # `${` is Hydra's
+def test_any_path_comes_through_unchanged(path):
+    assert read_settings([f"data.manifest={path}"])[0].data.manifest == path
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["seed=range(0,1e999)"], "may have 1,000 runs"),
+        (["seed=shuffle(range(0,10000000000))"], "may have 1,000 runs"),
+        (["seed=range(0,143)", "train.epochs=1,2,3,4,5,6,7"], "may have 1,000 runs"),
+        (["seed=range(1,1)"], "no values"),
+        (["seed=range(0,3,0)"], "no values"),
+        (["train.lr=interval(0,1)"], "no values"),
+        (["experiment=glob(*)"], "no values"),
+        (["recipe=null"], "must be a string"),
+    ],
+)
+def test_an_endless_or_empty_sweep_is_refused_before_it_is_listed(overrides, message):
+    with pytest.raises(SimtlError, match=message):
+        read_settings(overrides, sweep=True)
+
+
+def test_the_largest_sweep_is_listed():
+    assert len(combinations(["seed=range(0,500)", "train.epochs=1,2"], sweep=True)) == 1000
