@@ -25,11 +25,11 @@ from simtl.metrics import NGRAM_METRICS
 MINI = Path(__file__).resolve().parents[2] / "shared" / "data" / "audiocaps-mini.csv"
 RECIPES = {
     "small": "experiment=small",
-    # 575 captions give too few steps for the paper's rate and schedule.
-    "paper": "experiment=paper text_encoder=google-t5/t5-small train.epochs=7 train.batch_size=16 "
-    "train.lr=1e-4 train.projection_lr=5e-4 train.translator_lr=1e-5 train.warmup_epochs=0.5 "
-    "train.cycle_epochs=14 train.validations_per_epoch=1 train.patience=7 "
-    "decoding.trained_tokens_only=true",
+    # So few captions give too few steps for the paper's rate and schedule.
+    "paper": "experiment=paper text_encoder=sentence-transformers/all-MiniLM-L6-v2 data.views=0 "
+    "model.steps=8 train.epochs=8 train.batch_size=16 train.lr=1e-4 train.projection_lr=2e-3 "
+    "train.translator_lr=2e-5 train.beta=0.95 train.warmup_epochs=0.5 train.cycle_epochs=16 "
+    "train.validations_per_epoch=1 train.patience=8 train.keep_from=0.6",
 }
 SHOWN = ("bleu_4", "rouge_l", "cider_d")
 
