@@ -16,5 +16,10 @@ def group_intervals(measures: Sequence[Measure], groups: Integers) -> list[Inter
     distinct, rows = np.unique(groups, return_inverse=True)
     if len(distinct) < FEWEST_GROUPS:
         return [None] * len(measures)
-    sums = (np.column_stack([np.bincount(rows, column) for column in m.counts.T]) for m in measures)
-    return list(intervals([Measure(s, m.formula) for s, m in zip(sums, measures, strict=True)]))
+    return list(intervals([_by_group(measure, rows) for measure in measures]))
+
+
+def _by_group(measure: Measure, groups: Integers) -> Measure:
+    """The same score from one row a group, so that resampling rows resamples groups."""
+    sums = [np.bincount(groups, column) for column in measure.counts.T]
+    return Measure(np.column_stack(sums).astype(float), measure.formula)

@@ -14,7 +14,6 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
 from simtl.audio import Samples, prepare_samples, read_audio
-from simtl.captioning.recordings import expand
 from simtl.captioning.seen import uses
 from simtl.checkpoint.folder import SEEN_AUDIO, WEIGHTS
 from simtl.encoders import AudioEncoder, FeatureCache, Frames
@@ -36,7 +35,7 @@ from simtl.probe.nets import Net, NetSettings
 from simtl.probe.recipes import Recipe
 from simtl.probe.settings import ProbeSettings
 from simtl.probe.windows import cut, decide, duration, join_windows, sliding_spans
-from simtl.storage import atomic, save_text
+from simtl.storage import atomic, expand, save_text
 
 FORMAT_VERSION = 1
 CONFIG = "probe.json"

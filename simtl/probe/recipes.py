@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
-from simtl.captioning.recordings import expand
 from simtl.encoders import audio_encoder_names
 from simtl.errors import SimtlError
 from simtl.probe.nets import NetSettings
+from simtl.storage import expand
 
 LOG_MEL, SPECTRAL = "log-mel", "spectral"
 TENSOR_HEADS = ("tensor", "tensor-residual", "tensor-averaged", "tensor-averaged-residual")

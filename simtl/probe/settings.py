@@ -31,7 +31,7 @@ class LinearSettings:
     search: bool = False  # choose among c and smaller values, inside the training clips
 
     def __post_init__(self) -> None:
-        check_range("linear.c", self.c, 1e-6, 1e6)
+        check_range("linear.c", self.c, 1e-6, 1_000_000)
 
 
 @dataclass

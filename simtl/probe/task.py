@@ -144,6 +144,8 @@ def _readable(clips: Sequence[Clip], drop: bool) -> list[Clip]:
     if missing and not drop:
         names = some_of([clip.name for clip in missing], 3)
         raise SimtlError(f"{len(missing):,} of {len(clips):,} files are missing ({names}): {fix}")
+    absent = {clip.path for clip in missing}
+    clips = [clip for clip in clips if clip.path not in absent]
     errors = unreadable_audio(clips)
     if errors and not drop:
         raise SimtlError(f"{len(errors):,} unreadable, such as {errors[0]}; {fix}")

@@ -190,6 +190,7 @@ def test_a_network_is_set_from_the_command_line_and_its_filters_drawn(probe, pit
         (("--pooling", "median"), "unknown pooling 'median'"),
         (("--set", "epochs=3"), "no network was asked for"),
         (("--set", "mel.bands=many"), "mel.bands=many"),
+        (("--method", "cnn", "--set", "[=1"), "[=1"),
         (("--window", "nan"), "the window cannot be nan"),
         (("--split", "test"), "leave out --split"),
     ],

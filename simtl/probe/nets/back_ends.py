@@ -5,11 +5,12 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-from simtl.errors import SimtlError
+from simtl.extras import require_extra
 from simtl.probe.nets.aasist import Aasist
 from simtl.probe.nets.settings import NetSettings
 
 CNN_CHANNELS, CNN_STEPS = 4, 8
+FROM_LIBRARIES = ("alexnet", "vgg", "mobilenetv3", "seresnext")
 
 
 def cnn(settings: NetSettings, classes: int) -> nn.Module:
@@ -89,12 +90,9 @@ BUILDERS: dict[str, Callable[[NetSettings, int], nn.Module]] = {
 
 
 def build_back_end(settings: NetSettings, classes: int) -> nn.Module:
-    try:
-        model = BUILDERS[settings.back_end](settings, classes)
-    except ImportError as error:
-        raise SimtlError(
-            f"{settings.back_end} needs {error.name}: pip install 'simtl[probe]'"
-        ) from None
+    if settings.back_end in FROM_LIBRARIES:
+        require_extra("probe", "timm", "torchvision")
+    model = BUILDERS[settings.back_end](settings, classes)
     return model.to(memory_format=torch.channels_last)
 
 

@@ -5,11 +5,11 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from simtl.errors import SimtlError
+from simtl.extras import require_extra
 from simtl.probe.nets.front_ends import mel_bank
 from simtl.probe.nets.net import Net
 from simtl.probe.nets.orthogonality import self_convolution
-from simtl.storage import atomic
+from simtl.storage import atomic, expand
 
 FINER = 8  # points drawn for each bin of the kernel's own spectrum
 TITLES = {"mel": "Mel bank, as computed", "sinc": "SincNet", "orthsinc": "OrthSincNet"}
@@ -24,11 +24,9 @@ def filter_correlation(net: Net) -> float:
 
 def plot_filters(net: Net, path: Path) -> None:
     """The power response of each filter beside the mel bank, in the format of `path`'s suffix."""
-    try:
-        from matplotlib import colormaps
-        from matplotlib.figure import Figure
-    except ImportError:
-        raise SimtlError("plots need matplotlib: pip install 'simtl[probe]'") from None
+    require_extra("probe", "matplotlib")
+    from matplotlib import colormaps
+    from matplotlib.figure import Figure
 
     settings, fft = net.settings, FINER * net.settings.kernel
     learned: Tensor = torch.fft.rfft(net.front_end.kernels().detach().cpu(), fft).abs().square()
@@ -42,6 +40,6 @@ def plot_filters(net: Net, path: Path) -> None:
             panel.plot(hertz, response / response.max(), color=colour, linewidth=0.8)
         panel.set(title=title, xlabel="Hz", xlim=(0, settings.sample_rate / 2), ylim=(0, 1.05))
     panels[0].set_ylabel("power, as a share of the filter's peak")
-    path = Path(path).expanduser()
+    path = expand(path)
     with atomic(path) as scratch:
         figure.savefig(scratch, format=path.suffix[1:] or "png", dpi=110)

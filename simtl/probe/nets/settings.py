@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from simtl.errors import SimtlError
+from simtl.probe.overrides import check_range
 
 FRONT_ENDS = ("mel", "sinc", "orthsinc")
 BACK_ENDS = ("cnn", "lenet", "alexnet", "vgg", "mobilenetv3", "seresnext", "aasist")
@@ -64,8 +65,8 @@ class NetSettings:
             if (value := getattr(self, name)) not in choices:
                 raise SimtlError(f"unknown {name} '{value}': choose {', '.join(choices)}")
         for name, (least, most) in LIMITS.items():
-            if (value := getattr(self, name)) is not None and not least <= value <= most:
-                raise SimtlError(f"{name} cannot be {value}: give {least} to {most}")
+            if (value := getattr(self, name)) is not None:
+                check_range(name, value, least, most)
         if self.hop > self.kernel:
             raise SimtlError(
                 f"a hop of {self.hop} skips samples: give at most the kernel, {self.kernel}"

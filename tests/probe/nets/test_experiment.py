@@ -25,6 +25,8 @@ def test_a_file_saved_on_windows_and_overrides_change_only_what_they_name(tmp_pa
         (b"epochs: many", "mine.yaml.*'many'"),
         (b"- epochs", "not an experiment"),
         (b"epochs: [", "not an experiment"),
+        (b"epochs: ${", "not an experiment"),
+        (b"~: 1", "not an experiment"),
         ("epochs: 3".encode("utf-16"), "UTF-8"),
         (b"back_end: resnet", "choose cnn, lenet"),
         (b"lr: .nan", "lr cannot be nan"),
@@ -50,4 +52,4 @@ def test_a_mistaken_override_is_named(override):
 
 def test_an_unknown_name_lists_the_shipped_ones():
     with pytest.raises(SimtlError, match="small or urbansound8k"):
-        read_experiment("esc")
+        read_experiment("~esc")

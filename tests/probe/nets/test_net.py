@@ -1,9 +1,11 @@
+import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
+from simtl.errors import SimtlError
 from simtl.probe.nets import BACK_ENDS, FRONT_ENDS, Net, NetSettings, read_experiment
 
 TINY = NetSettings(sample_rate=2000, window=1, kernel=64, hop=32, filters=16, width=0.125)
@@ -30,6 +32,13 @@ def test_the_smallest_input_that_settings_allow_fits_every_back_end(back_end):
     settings = replace(TINY, back_end=back_end, filters=8, window=0.144, width=0.05)
     assert settings.steps == 8
     assert Net(settings, 2).train()(torch.randn(2, settings.samples)).isfinite().all()
+
+
+def test_only_the_libraries_back_ends_need_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "timm", None)
+    Net(TINY, 2)
+    with pytest.raises(SimtlError, match="needs timm, from the probe extra"):
+        Net(replace(TINY, back_end="seresnext"), 2)
 
 
 def sizes(model):
