@@ -69,9 +69,8 @@ def sounding(wave: Samples, rate: int) -> tuple[int, int]:
     steps = wave[: len(wave) // step * step].reshape(-1, step)
     energy = steps.var(axis=1)  # a constant offset is silent too
     loud = np.flatnonzero(energy >= energy.max() * 10 ** (-SILENCE_DB / 10))
-    return int(loud[0]) * step, len(wave) if loud[-1] == len(steps) - 1 else int(
-        loud[-1] + 1
-    ) * step
+    start, end = int(loud[0]) * step, int(loud[-1] + 1) * step
+    return start, len(wave) if end == steps.size else end
 
 
 def _channel(wave: Samples, rate: int) -> dict[str, Value]:

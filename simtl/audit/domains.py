@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from simtl.audit.groups import Interval, group_intervals, group_numbers
+from simtl.audit.groups import group_numbers
 from simtl.audit.passport import in_order
 from simtl.audit.shift import correct_posteriors, covariate_prior, equal_error_rate, estimate_prior
 from simtl.audit.subjects import ProbeSubject, Subject
@@ -17,6 +17,7 @@ from simtl.manifest import Clip, read_table
 from simtl.manifest.columns import PATH_COLUMNS, audiocaps_name
 from simtl.manifest.layouts import FILE_COLUMNS, as_manifest, find_table
 from simtl.manifest.table import column_name
+from simtl.metrics.groups import Interval, group_intervals
 from simtl.metrics.measure import Floats, Measure
 
 DOMAIN = "domain"
@@ -68,11 +69,8 @@ def scores_by(
     names: Sequence[str], subject: Subject, clips: Sequence[Clip], outputs: Sequence[Any]
 ) -> dict[str, Score]:
     """The clips are scored together, so that CIDEr-D weighs words alike under every name."""
-    measure, groups, members = (
-        subject.score(outputs, clips),
-        group_numbers(clips),
-        defaultdict(list),
-    )
+    measure, groups = subject.score(outputs, clips), group_numbers(clips)
+    members = defaultdict(list)
     for index, name in enumerate(names):
         members[name].append(index)
     scores = {}
@@ -103,10 +101,8 @@ def find_prior(
     if subject.model.multi_label:  # each class is then a choice of its own, between yes and no
         pairs, assumed = (np.stack([p, 1 - p], axis=-1) for p in (posteriors, trained))
         likeliest = estimate_prior(pairs, assumed)
-        estimated, corrected = (
-            likeliest[:, 0],
-            correct_posteriors(pairs, assumed, likeliest)[..., 0],
-        )
+        estimated = likeliest[:, 0]
+        corrected = correct_posteriors(pairs, assumed, likeliest)[..., 0]
     else:
         estimated = estimate_prior(posteriors, trained)
         corrected = correct_posteriors(posteriors, trained, estimated)

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from simtl.audio import Samples, read_audio
-from simtl.audit.groups import Interval, group_intervals, group_numbers
+from simtl.audit.groups import group_numbers
 from simtl.audit.interventions import INTERVENTIONS
 from simtl.audit.subjects import Subject
 from simtl.manifest import Clip
+from simtl.metrics.groups import Interval, group_intervals
 from simtl.metrics.measure import Floats, Integers, Measure
 from simtl.progress import track
 

@@ -6,12 +6,12 @@ from typing import get_args
 from simtl.audit.cues import CUES, Cue
 from simtl.audit.domains import Prior, Score
 from simtl.audit.effects import SWAPPED, Effect
-from simtl.audit.groups import FEWEST_GROUPS, Interval
 from simtl.audit.interventions import INTERVENTIONS
 from simtl.audit.leaks import KINDS, SAME_AUDIO, SAME_GROUP, SAME_RECORDING
 from simtl.audit.results import LEAKED, UNLEAKED, Audit, Finding, Level, Trial
 from simtl.audit.shortcuts import Giveaway, Shortcut
 from simtl.errors import some_of
+from simtl.metrics.groups import FEWEST_GROUPS, Interval
 
 LARGE_SHARE = 0.25  # of the way from chance to a perfect score, or of the score that is lost
 LARGE_PRIOR_SHIFT = 0.1  # of the clips, moved from one class to another
@@ -197,7 +197,17 @@ def _effects(trial: Trial) -> Iterator[Finding]:
                 f"The score depends on {intervention.depends_on}.",
                 f"{intervention.rival} Of {len(effects)} tests, one may pass narrowly by luck.",
             )
-    if unsure := [INTERVENTIONS[n].title for n, effect in effects.items() if not effect.is_sure]:
+    if effects and not any(effect.interval for effect in effects.values()):
+        name, effect = max(effects.items(), key=lambda item: abs(item[1].change))
+        yield Finding(
+            "note",
+            "interventions",
+            "Too few groups were tested to say what moves the score",
+            f"The largest change is from: {INTERVENTIONS[name].title}. {_change(trial, effect)}",
+            f"Nothing yet. Test on {FEWEST_GROUPS} groups or more.",
+            "Any change, or the lack of one, may be peculiar to these groups.",
+        )
+    elif unsure := [INTERVENTIONS[n].title for n, effect in effects.items() if not effect.is_sure]:
         yield Finding(
             "clear",
             "interventions",

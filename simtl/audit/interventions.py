@@ -41,7 +41,8 @@ def low_pass(wave: Samples, rate: int, hertz: int = 4000) -> Samples:
 
 def trim_silence(wave: Samples, rate: int) -> Samples:
     start, end = sounding(wave, rate)
-    return _at_length(wave[start:end], max(end - start, round(2 * SHORTEST_SECONDS * rate)))
+    length = max(end - start, round(2 * SHORTEST_SECONDS * rate))  # a click keeps some silence
+    return wave[max(0, min(start, len(wave) - length)) :][:length]
 
 
 def add_noise(wave: Samples, rate: int, below_db: float = 20) -> Samples:

@@ -24,9 +24,14 @@ class Leak:
     agreement: float | None = None
 
 
+def parting_columns(clips: Sequence[Clip]) -> list[str]:
+    """Of split and fold, those that part these clips. A manifest of one split has no two sides."""
+    return [name for name in ("split", "fold") if len({getattr(c, name) for c in clips}) > 1]
+
+
 def sides_of(clips: Sequence[Clip]) -> list[str]:
     """What must stay apart: splits and folds or, with neither, groups, as any split parts them."""
-    if not any(clip.split or clip.fold for clip in clips):
+    if not parting_columns(clips):
         return [f"group {clip.group}" if clip.group else f"clip {clip.name}" for clip in clips]
     return [
         ", ".join(filter(None, [clip.split, clip.fold and f"fold {clip.fold}"])) or UNKNOWN

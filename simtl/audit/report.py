@@ -14,7 +14,7 @@ from simtl.audit.findings import counted, span
 from simtl.audit.results import Audit
 from simtl.errors import SimtlError
 from simtl.progress import printable
-from simtl.storage import save_text
+from simtl.storage import expand, save_text
 
 MOST_ROWS = 200  # of a table; the JSON has them all
 OUR_FILES = re.compile(rb'<!doctype html>\s*<!-- simtl audit -->|\{\s*"format": "simtl audit ')
@@ -37,7 +37,7 @@ def report_html(audit: Audit) -> str:
 
 def report_files(path: str | os.PathLike[str]) -> tuple[Path, Path]:
     """The page and its JSON. An earlier report may be replaced, and nothing else."""
-    page = Path(path).expanduser()
+    page = expand(path)
     if page.suffix.lower() not in (".html", ".htm"):
         raise SimtlError(f"cannot write the report to {page}: give -o a name that ends in .html")
     files = page, page.with_suffix(".json")

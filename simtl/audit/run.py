@@ -9,8 +9,7 @@ from typing import Any
 from simtl.audio import find_audio
 from simtl.audit.domains import read_domains
 from simtl.audit.findings import draw_findings
-from simtl.audit.groups import FEWEST_GROUPS
-from simtl.audit.leaks import find_leaks, sides_of
+from simtl.audit.leaks import find_leaks, parting_columns, sides_of
 from simtl.audit.passport import passport
 from simtl.audit.results import Audit
 from simtl.audit.shortcuts import Shortcut, caption_words, find_shortcut
@@ -19,6 +18,8 @@ from simtl.audit.survey import Recording, survey
 from simtl.audit.trial import FEWEST_CLIPS, try_model
 from simtl.errors import SimtlError
 from simtl.manifest import Clip, read_manifest
+from simtl.metrics.groups import FEWEST_GROUPS
+from simtl.storage import expand
 
 PathLike = str | os.PathLike[str]
 MOST_CLIPS = 500_000
@@ -56,7 +57,7 @@ def audit(
     unreadable: list[str] = []
     new = None
     if unlabelled is not None:
-        found = _readable(unlabelled, _unlabelled_clips(Path(unlabelled).expanduser()), unreadable)
+        found = _readable(unlabelled, _unlabelled_clips(expand(unlabelled)), unreadable)
         new = os.fspath(unlabelled), [recording.clip for recording in found]
     surveyed = {source: _readable(source, each, unreadable) for source, each in listed.items()}
     recordings, notes = surveyed[name], list[str]()
@@ -64,9 +65,11 @@ def audit(
 
     # Another dataset is one more side. Its names for groups and files mean nothing in this one.
     others = [(r, source) for source in surveyed if source != name for r in surveyed[source]]
+    parts = [f"{column}s" for column in parting_columns(own)] + ["datasets"] * bool(others)
+    sides = [name] * len(own) if parts == ["datasets"] else sides_of(own)
     leaks = find_leaks(
         recordings + [replace(r, clip=replace(r.clip, name=str(r.clip.path))) for r, _ in others],
-        sides_of(own) + [source for _, source in others],
+        sides + [source for _, source in others],
         [clip.group for clip in own] + [None] * len(others),
     )
     trial = None
@@ -83,8 +86,7 @@ def audit(
         notes.append("Clips with no group are taken to be independent of each other.")
 
     shortcuts, pages = _shortcuts(recordings, notes), passport(recordings, domains)
-    parts = [f"{column}s" for column in ("split", "fold") if column in pages] or ["groups"]
-    apart = " or ".join(parts + ["datasets"] * bool(others))
+    apart = " or ".join(parts) or "groups"
     result = Audit(name, [], notes, unreadable, apart, leaks, shortcuts, pages, trial)
     return replace(result, findings=draw_findings(result))
 
@@ -112,10 +114,8 @@ def _shortcuts(recordings: Sequence[Recording], notes: list[str]) -> dict[str, S
         found["label"] = find_shortcut(labelled, labels, max(map(len, labels)) > 1)
     elif any(clip.captions for clip in clips):
         found["caption words"] = find_shortcut(recordings, caption_words(clips), multi_label=True)
-    if any(clip.split for clip in clips):
-        found["split"] = find_shortcut(recordings, [[clip.split or ""] for clip in clips])
-    elif any(clip.fold for clip in clips):
-        found["fold"] = find_shortcut(recordings, [[clip.fold or ""] for clip in clips])
+    for column in parting_columns(clips)[:1]:
+        found[column] = find_shortcut(recordings, [[getattr(c, column) or ""] for c in clips])
     notes += [
         f"Shortcuts to the {target} were not sought: that takes two classes, "
         f"each in {FEWEST_GROUPS} groups or more."

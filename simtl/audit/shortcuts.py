@@ -14,9 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simtl.audit.cues import CUES, Value
-from simtl.audit.groups import FEWEST_GROUPS, Interval, group_intervals, group_numbers, numbered
+from simtl.audit.groups import group_numbers, numbered
 from simtl.audit.survey import Recording
 from simtl.manifest import Clip
+from simtl.metrics.groups import FEWEST_GROUPS, Interval, group_intervals
 from simtl.metrics.measure import Floats, Integers, Measure, ratio
 
 FOLDS, QUANTILES = 5, 64

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -13,6 +12,7 @@ from simtl.manifest import Clip
 from simtl.metrics import evaluate
 from simtl.metrics.measure import Floats, Measure, mean_of
 from simtl.progress import track
+from simtl.storage import expand
 
 if TYPE_CHECKING:
     from simtl.captioning import Captioner
@@ -31,8 +31,8 @@ class Subject(Protocol):
     def answer(self, clip: Clip) -> str:
         """What the model should say; empty if the clip cannot be scored."""
 
-    def has_met(self, clips: Sequence[Clip]) -> list[bool]:
-        """Whether it was trained on each clip."""
+    def uses(self, clips: Sequence[Clip]) -> list[str | None]:
+        """For each clip, "train" if it learned from it, "val" if it was chosen by it, or None."""
 
     def hear_files(self, clips: Sequence[Clip]) -> list[Any]: ...
 
@@ -58,11 +58,10 @@ class CaptionerSubject:
     def answer(self, clip: Clip) -> str:
         return clip.captions[0] if clip.captions else ""
 
-    def has_met(self, clips: Sequence[Clip]) -> list[bool]:
-        from simtl.captioning.seen import uses
+    def uses(self, clips: Sequence[Clip]) -> list[str | None]:
+        from simtl.captioning import seen
 
-        used = uses(self.model.checkpoint.seen_audio, self.model.encoder, clips)
-        return [use == "train" for use in used]
+        return seen.uses(self.model.checkpoint.seen_audio, self.model.encoder, clips)
 
     def hear_files(self, clips: Sequence[Clip]) -> list[str]:
         from simtl.captioning.testing import caption_cached
@@ -99,8 +98,8 @@ class ProbeSubject:
     def answer(self, clip: Clip) -> str:
         return ", ".join(label for label in clip.labels if label in self.model.classes)
 
-    def has_met(self, clips: Sequence[Clip]) -> list[bool]:
-        return [use == "train" for use in self.model.uses(clips)]
+    def uses(self, clips: Sequence[Clip]) -> list[str | None]:
+        return self.model.uses(clips)
 
     def hear_files(self, clips: Sequence[Clip]) -> list[Floats]:
         return list(self.model.predict([clip.path for clip in clips]))
@@ -133,6 +132,7 @@ def open_subject(model: Any, **options: Any) -> Subject:
     from simtl.probe import is_probe, load_probe
 
     if isinstance(model, str | os.PathLike):
-        folder = Path(model).expanduser()
-        model = load_probe(folder, **options) if is_probe(folder) else load(model, **options)
+        folder = expand(model)
+        probed = is_probe(folder) or is_probe(folder / "model")  # whose refusal names the fix
+        model = load_probe(folder, **options) if probed else load(model, **options)
     return CaptionerSubject(model) if isinstance(model, Captioner) else ProbeSubject(model)

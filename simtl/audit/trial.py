@@ -28,9 +28,10 @@ def held_out(subject: Subject, source: str, clips: Sequence[Clip]) -> tuple[str,
     for split in ("test", "val"):
         if len(chosen := [clip for clip in usable if clip.split == split]) >= FEWEST_CLIPS:
             return f"the {split} split", chosen
-    new = [clip for clip, met in zip(usable, subject.has_met(usable), strict=True) if not met]
-    if FEWEST_CLIPS <= len(new) < len(usable):
-        return "the clips that it was not trained on", new
+    used = list(zip(usable, subject.uses(usable), strict=True))
+    for allowed in ([None], [None, "val"]):  # clips that chose the model flatter it
+        if FEWEST_CLIPS <= len(new := [clip for clip, use in used if use in allowed]) < len(usable):
+            return "the clips that it was not trained on", new
     return "the whole manifest", usable
 
 
@@ -57,9 +58,12 @@ def try_model(
 
     first = next(iter(datasets))
     (tested_on, clips), heard = chosen[first], outputs[first]
-    met = [clip.name for clip, used in zip(clips, subject.has_met(clips), strict=True) if used]
+    uses = subject.uses(clips)
+    met = [clip.name for clip, use in zip(clips, uses, strict=True) if use == "train"]
     trial = Trial(name, subject.metric, tested_on, scores[first], met)
-    if all(clip.split == "val" for clip in clips):
+    if chose := uses.count("val"):
+        notes.append(f"{chose:,} of the tested clips chose the model, so its score is too high.")
+    elif all(clip.split == "val" for clip in clips):
         notes.append("There is no test split. If val chose the model, its score here is too high.")
     if len(scores) > 1:
         trial.datasets = scores

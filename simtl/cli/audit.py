@@ -39,7 +39,8 @@ def audit(
     """Look for leaks, shortcuts and shift, and write a report as HTML and JSON."""
     from simtl.audit import report, run
 
-    page, _ = report.report_files(output or f"./{manifest.stem}-audit.html")
+    named = manifest.stem or manifest.resolve().name  # a dataset's folder may be "."
+    page, _ = report.report_files(output or f"{named}-audit.html")
     result = run.audit(
         manifest,
         model,

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -54,6 +56,18 @@ def test_one_silent_clip_leaves_its_cues_unknown(tmp_path, cli):
     Path("one.csv").write_text("path\nquiet.wav\n")
     page = json.loads(cli("audit", "one.csv", "--json").out)["passport"]["all"]["all"]
     assert page["measured"]["bandwidth"] == page["measured"]["loudness"] == "unknown"
+
+
+def test_a_name_that_begins_with_a_tilde_is_a_name(manifest, cli):
+    assert cli("audit", manifest.rename("~clips.csv")).status == 0
+    assert Path("~clips-audit.html").is_file()
+
+
+def test_the_data_alone_is_audited_without_any_extra_or_torch(manifest):
+    absent = ["librosa", "matplotlib", "scipy", "sklearn", "tensorly", "timm", "torch"]
+    program = f"import sys; sys.modules.update(dict.fromkeys({absent})); import simtl.__main__"
+    subprocess.run([sys.executable, "-c", program, "audit", manifest], check=True)
+    assert Path("clips-audit.html").is_file()
 
 
 @pytest.mark.parametrize("name", ["mine.html", "mine.json"])

@@ -54,6 +54,7 @@ def test_the_plain_interventions_do_what_their_titles_say():
         return INTERVENTIONS[name].apply(wave, RATE)
 
     assert np.array_equal(after("trimmed_silence", np.pad(NOISE, 4800)), NOISE)
+    assert np.array_equal(after("trimmed_silence", NOISE[:800]), NOISE[:800])
     assert after("gain", NOISE).std() / NOISE.std() == pytest.approx(0.251, abs=0.001)
     assert (after("noise", NOISE) - NOISE).std() / NOISE.std() == pytest.approx(0.1, abs=0.002)
     assert np.array_equal(after("reversed", NOISE)[100:15_900], NOISE[32_100:47_900])

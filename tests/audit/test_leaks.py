@@ -65,6 +65,7 @@ def test_a_shared_stretch_is_found_between_different_beginnings_and_ends(tmp_pat
         ({"split": ["train", "train", "test"]}, {"02", "12"}, "fault"),
         ({"fold": ["1", "2", "2"]}, {"01", "02"}, "fault"),
         ({"group": ["a", "b", "a"]}, {"01", "12"}, "warning"),
+        ({"split": ["train"] * 3, "group": ["a", "b", "a"]}, {"01", "12"}, "warning"),
         ({}, {"01", "02", "12"}, "warning"),
     ],
 )
@@ -72,6 +73,13 @@ def test_only_copies_on_two_sides_are_leaks(tmp_path, columns, pairs, level):
     result = audited(tmp_path, [noise(0), noise(0)[99:], noise(0)[:-999] / 2], **columns)
     assert {"".join(sorted(path[0] for path in pair)) for pair in result.leaks} == pairs
     assert result.findings[0].level == level
+
+
+def test_copies_inside_a_training_manifest_are_no_leak_into_a_test_manifest(tmp_path):
+    audited(tmp_path / "train", [noise(0), noise(0)])
+    audited(tmp_path / "test", [noise(1)])
+    result = audit(tmp_path / "train/clips.csv", against=[tmp_path / "test/clips.csv"])
+    assert result.findings[0].title == "No leak was found across datasets"
 
 
 def test_each_pair_gets_its_plainest_kind_and_silence_is_no_copy(tmp_path):

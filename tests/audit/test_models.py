@@ -7,9 +7,9 @@ import pytest
 from simtl.audio import read_audio, write_audio
 from simtl.audit import audit, report_html
 from simtl.audit.cues import measure
-from simtl.audit.groups import group_intervals
 from simtl.audit.interventions import round_trip
 from simtl.errors import SimtlError
+from simtl.metrics.groups import group_intervals
 from simtl.metrics.measure import mean_of
 from tests import toy
 
@@ -101,6 +101,22 @@ def test_a_model_that_ignores_the_audio_is_caught(tmp_path):
     assert "The score is not shown to depend on the audio" in [f.title for f in findings]
 
 
+def test_too_few_groups_do_not_clear_a_model(tmp_path):
+    findings = audit(write_clips(tmp_path, CONFOUNDED[:4]), ChannelRule()).findings
+    assert [f.level for f in findings if f.topic == "interventions"] == ["warning", "note"]
+
+
+@pytest.mark.parametrize(("new", "tested", "warned"), [(4, 4, False), (0, 2, True)])
+def test_clips_that_chose_the_model_are_tested_only_for_want_of_others(
+    new, tested, warned, tmp_path
+):
+    rule, uses = ChannelRule(), {"0.wav": "train", "1.wav": "val", "2.wav": "val"}
+    rule.uses = lambda clips: [uses.get(clip.name) for clip in clips]
+    result = audit(write_clips(tmp_path, CONFOUNDED[: 3 + new]), rule, clips=0)
+    assert result.model.score.clips == tested
+    assert any("chose the model" in note for note in result.notes) == warned
+
+
 def test_copies_within_a_group_do_not_narrow_an_interval():
     scores = np.random.default_rng(0).random(30)
     [alone] = group_intervals([mean_of(scores)], np.arange(30))
@@ -124,6 +140,7 @@ def test_a_saved_probe_is_tested_on_its_unseen_fold_or_told_off(tmp_path, cli):
     trial = json.loads(cli("audit", "all.csv", "--model", "run/model", "--json").out)["model"]
     assert (trial["score"]["clips"], trial["score"]["value"], trial["trained_on"]) == (6, 1, [])
     assert trial["interventions"]["gain"]["before"] == 1
+    assert "give run/model" in cli("audit", "all.csv", "--model", "run").err
     assert "was trained on 6 of the 6" in cli("audit", "seen.csv", "--model", "run/model").out
 
 
