@@ -44,7 +44,7 @@ def stream_audio(
     """
     path = Path(os.path.expanduser(path))  # noqa: PTH111, as Path's raises on a file named ~x.wav
     try:
-        with _open(path) as container:
+        with open_audio(path) as container:
             if not container.streams.audio or not container.streams.audio[0].codec_context:
                 raise SimtlError(f"{path} has no audio track to decode: give a file with sound")
             yield from _decode(Track(container, timed), path, sample_rate, longest or math.inf)
@@ -60,7 +60,7 @@ def stream_audio(
         raise SimtlError(f"{path} cannot be read ({cause}): check the file") from error
 
 
-def _open(path: Path) -> InputContainer:
+def open_audio(path: Path) -> InputContainer:
     status = path.stat()
     if not stat.S_ISREG(status.st_mode):
         raise SimtlError(f"{path} is a folder, pipe or device: give an audio file")

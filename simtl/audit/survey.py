@@ -11,7 +11,7 @@ import av
 import numpy as np
 
 from simtl.audio import read_audio
-from simtl.audio.decode import _open
+from simtl.audio.decode import open_audio
 from simtl.audio.samples import LOWEST_RATE
 from simtl.audit.cues import CUES, Value, measure
 from simtl.audit.fingerprint import FRAME, Fingerprint, fingerprint
@@ -65,7 +65,7 @@ def _listen(path: Path, folder: Path) -> tuple[str, dict[str, Value], Fingerprin
 
 def _header(path: Path) -> dict[str, Value]:
     try:
-        with _open(path) as container:
+        with open_audio(path) as container:
             track = container.streams.audio[0].codec_context
             rate, channels = track.sample_rate, track.layout.nb_channels
             codec = track.codec.canonical_name
