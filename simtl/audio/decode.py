@@ -1,7 +1,6 @@
 """Reading the first audio track of any file that FFmpeg decodes."""
 
 import math
-import os
 import stat
 from collections.abc import Iterator
 from itertools import groupby
@@ -23,6 +22,7 @@ from simtl.audio.samples import (
 from simtl.audio.track import Track, frame_format, join_frames
 from simtl.audio.truncation import ends_early, promised_seconds
 from simtl.errors import SimtlError
+from simtl.storage import expand
 
 LISTS_OF_FILES = {"concat", "dash", "hls", "image2", "imf", "rtp", "rtsp", "sdp", "vobsub"}
 FORMATS = ",".join(av.formats_available - LISTS_OF_FILES)
@@ -42,7 +42,7 @@ def stream_audio(
     With `timed`, silence fills a late start and any dropouts, so that times are a player's.
     Damage is reported when it is reached, so the error may follow some good chunks.
     """
-    path = Path(os.path.expanduser(path))  # noqa: PTH111, as Path's raises on a file named ~x.wav
+    path = expand(path)
     try:
         with open_audio(path) as container:
             if not container.streams.audio or not container.streams.audio[0].codec_context:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from simtl.errors import SimtlError
-from simtl.storage import atomic
+from simtl.storage import atomic, expand
 
 AUDIO_SUFFIXES = frozenset(
     {".wav", ".wave", ".w64", ".rf64", ".bwf", ".flac", ".aif", ".aiff", ".aifc", ".au", ".caf"}
@@ -22,7 +22,7 @@ CODECS = {".wav": "pcm_s16le", ".flac": "flac"}
 def find_audio(folder: str | Path) -> list[Path]:
     """Audio and video files at any depth, sorted. Hidden ones (`._dog.wav`) are left out."""
     found = []
-    for parent, folders, names in os.walk(Path(folder).expanduser()):
+    for parent, folders, names in os.walk(expand(folder)):
         folders[:] = [name for name in folders if not name.startswith(".")]
         found += [Path(parent, name) for name in names if not name.startswith(".")]
     return sorted(path for path in found if path.suffix.lower() in AUDIO_SUFFIXES)
@@ -30,7 +30,7 @@ def find_audio(folder: str | Path) -> list[Path]:
 
 def write_audio(path: str | Path, samples: ArrayLike, sample_rate: int) -> None:
     """Save mono floats as 16-bit WAV or FLAC. The same samples give the same bytes."""
-    path = Path(path).expanduser()
+    path = expand(path)
     suffix = path.suffix.lower()
     if suffix not in CODECS:
         raise SimtlError(f"cannot write {path}: name it {' or '.join(CODECS)}")

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from simtl.audio import prepare_samples
-from simtl.captioning.recordings import expand, find_recordings
+from simtl.captioning.recordings import find_recordings
 from simtl.captioning.results import Caption, CaptionError, Cue, Match
 from simtl.captioning.search import embed_moments, rank
 from simtl.captioning.speaker import Speaker
@@ -22,6 +22,7 @@ from simtl.captioning.windows import Windowing
 from simtl.checkpoint import Checkpoint, DecodingConfig, normalise
 from simtl.encoders import AudioEncoder, Frames, TextEncoder, encode_audio, load_text_encoder
 from simtl.errors import SimtlError
+from simtl.storage import expand
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Audio: TypeAlias = PathLike | np.ndarray[Any, Any] | Tensor

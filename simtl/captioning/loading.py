@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from simtl.captioning.captioner import Captioner, PathLike
-from simtl.captioning.recordings import expand
 from simtl.checkpoint import load_checkpoint, read_config
 from simtl.checkpoint.folder import CONFIG, SEEN_AUDIO, TOKENIZER, WEIGHTS
 from simtl.encoders import load_audio_encoder
 from simtl.encoders.hub import model_file
 from simtl.errors import SimtlError
 from simtl.hardware import choose_hardware
+from simtl.storage import expand
 
 HUB_ID = re.compile(r"(\w[\w.-]*)/\w[\w.-]*", re.ASCII)
 

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from simtl.encoders import AudioEncoder, FeatureCache
-from simtl.encoders.extraction import attempt
+from simtl.errors import attempt
 from simtl.storage import atomic, cache_dir
 
 VERSION = 1  # raise it whenever the same model and settings would give other results

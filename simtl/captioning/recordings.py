@@ -7,6 +7,7 @@ from pathlib import Path
 
 from simtl.audio import find_audio
 from simtl.errors import SimtlError
+from simtl.storage import expand
 
 
 def find_recordings(
@@ -20,10 +21,6 @@ def find_recordings(
         if not inside:
             on_error(SimtlError(f"{path} holds no audio files: check the folder"))
     return list(found)
-
-
-def expand(path: str | os.PathLike[str]) -> Path:
-    return Path(os.path.expanduser(path))  # noqa: PTH111, as Path's raises on a file named ~x.wav
 
 
 def short_names(paths: Sequence[Path]) -> list[str]:

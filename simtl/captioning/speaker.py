@@ -40,7 +40,7 @@ class Speaker:
         found = self._say(beam_search, cache)
         if not all(found):
             raise SimtlError("the model gives no caption any probability: its weights are damaged")
-        if not self.decoding.samples:
+        if not self.decoding.samples or self.decoding.beams == 1:
             return found
         drawn = self._say(sample, cache)
         return [by_consensus(*both) for both in zip(found, drawn, strict=True)]

@@ -13,8 +13,7 @@ from simtl.captioning.captioner import Captioner
 from simtl.captioning.seen import uses
 from simtl.captioning.speaker import Speaker
 from simtl.encoders import EXTRA_CAPTION_DATA, HEARD_AUDIOCAPS, AudioEncoder, FeatureCache
-from simtl.encoders.extraction import attempt
-from simtl.errors import SimtlError, some_of
+from simtl.errors import SimtlError, attempt, some_of
 from simtl.manifest import SPLITS, Clip, missing_audio, read_manifest, write_predictions
 from simtl.manifest.splits import split_names
 from simtl.metrics import Scores, Yardstick, evaluate, yardsticks

@@ -1,12 +1,11 @@
 """`simtl serve`."""
 
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
 
 from simtl.cli import model_options as options
-from simtl.errors import SimtlError
+from simtl.extras import require_extra
 
 
 def serve(
@@ -23,8 +22,7 @@ def serve(
     encoder_weights: options.WeightsOption = None,
 ) -> None:
     """Serve a web page that captions what is uploaded or recorded, and print its address."""
-    if not find_spec("gradio"):
-        raise SimtlError('the page needs Gradio: in simtl\'s folder, run pip install ".[web]"')
+    require_extra("web", "gradio")
     from simtl.captioning import load
     from simtl.captioning.windows import Windowing
     from simtl.web import server

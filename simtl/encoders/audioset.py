@@ -10,7 +10,7 @@ from simtl.audio.mel import LogMel, SpecAugment
 from simtl.encoders.base import HEARD_AUDIOCAPS, AudioEncoder
 from simtl.encoders.weights import RANDOM, Tensors, load_random, load_weights, read_tensors
 from simtl.errors import SimtlError
-from simtl.storage import cache_dir
+from simtl.storage import cache_dir, expand
 
 FILTERS = "logmel_extractor.melW"
 FRONT_END = ("spectrogram_extractor.", FILTERS)
@@ -44,7 +44,7 @@ class AudioSetEncoder(AudioEncoder):
             self._check_filters(tensors[FILTERS].float(), path)
 
     def locate(self, weights: str) -> Path:
-        return Path(weights).expanduser()
+        return expand(weights)
 
     def rename(self, tensors: Tensors) -> Tensors:
         """From the checkpoint's names to the network's."""

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from simtl.audio import Samples
 from simtl.encoders.base import AudioEncoder
-from simtl.encoders.extraction import attempt, read_ahead
+from simtl.encoders.extraction import read_ahead
 from simtl.encoders.frames import Frames
 from simtl.encoders.store import Store
-from simtl.errors import SimtlError
+from simtl.errors import SimtlError, attempt
 from simtl.file_index import file_digests
 from simtl.progress import track
 

@@ -12,6 +12,7 @@ from simtl.encoders.audioset import AudioSetEncoder, download
 from simtl.encoders.hub import model_file, weights_file
 from simtl.encoders.weights import Tensors
 from simtl.file_index import file_digests
+from simtl.storage import expand
 
 REPOSITORY, REVISION = "topel/ConvNeXt-Tiny-AT", "e3eaf4c49769f034942da9062d0fee436657560b"
 BL_AC_FILE = "convnext_tiny_465mAP_BL_AC_70kit.pth"
@@ -45,7 +46,7 @@ def without_audiocaps(weights: str | None = None) -> ConvNeXt:
     """The `BL_AC` weights, whose training left out AudioCaps' clips."""
     path = weights or str(download(BL_AC_URL, BL_AC_FILE, BL_AC_CHECKSUM))
     encoder = ConvNeXt(path)
-    [digest] = file_digests([Path(path).expanduser()], "md5")
+    [digest] = file_digests([expand(path)], "md5")
     if f"md5:{digest}" in (BL_AC_CHECKSUM, LATER_BL_AC_CHECKSUM):  # a name alone proves nothing
         encoder.caveats = frozenset()
     return encoder

@@ -9,7 +9,7 @@ from typing import TypeVar
 from simtl.audio import Samples
 from simtl.encoders.base import AudioEncoder
 from simtl.encoders.frames import Frames
-from simtl.errors import SimtlError
+from simtl.errors import SimtlError, attempt
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -29,13 +29,6 @@ def encode_audio(
     seeds = [None] * len(sources) if augment_seeds is None else augment_seeds
     for samples, seed in zip(read_ahead(encoder, read, sources), seeds, strict=True):
         yield samples if isinstance(samples, SimtlError) else encoder.hear(samples, seed)
-
-
-def attempt(read: Callable[[Item], Result], item: Item) -> Result | SimtlError:
-    try:
-        return read(item)
-    except SimtlError as error:
-        return SimtlError(str(error))  # a traceback would keep the samples alive
 
 
 def read_ahead(

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from simtl.errors import SimtlError, some_of
+from simtl.storage import expand
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
@@ -16,7 +17,7 @@ SUFFIXES = (".bin", ".ckpt", ".pt", ".pth", ".safetensors")
 
 def model_file(source: str, *names: str, revision: str | None = None) -> Path:
     """The first of `names` that the folder or hub repository `source` has."""
-    folder = Path(source).expanduser()
+    folder = expand(source)
     if folder.is_dir():
         for name in names:
             if (folder / name).is_file():
@@ -43,7 +44,7 @@ def model_file(source: str, *names: str, revision: str | None = None) -> Path:
 
 def weights_file(source: str) -> Path:
     """`source` is a checkpoint file, or the folder or hub repository that holds one."""
-    path = Path(source).expanduser()
+    path = expand(source)
     return path if path.is_file() else model_file(source, *WEIGHT_FILES)
 
 

@@ -10,6 +10,7 @@ from simtl.encoders.base import FRAMES_A_SECOND, AudioEncoder
 from simtl.encoders.frames import Frames
 from simtl.encoders.weights import fingerprint
 from simtl.errors import SimtlError
+from simtl.storage import expand
 
 
 class Precomputed(AudioEncoder):
@@ -18,7 +19,7 @@ class Precomputed(AudioEncoder):
 
     def __init__(self, weights: str | None = None) -> None:
         super().__init__()
-        self.folder = Path(weights or "").expanduser().absolute()
+        self.folder = expand(weights or "").absolute()
         found = self.folder.rglob("*.npy") if weights else ()
         self.files = {
             path.relative_to(self.folder).as_posix(): path

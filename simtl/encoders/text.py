@@ -16,6 +16,7 @@ from simtl.encoders.weights import file_weights_digest, fingerprint
 from simtl.errors import SimtlError
 from simtl.hardware import Hardware
 from simtl.progress import track
+from simtl.storage import expand
 
 INSTRUCTOR = "hkunlp/instructor-base"
 INSTRUCTION = "Represent the audio caption: "
@@ -45,7 +46,7 @@ class TextEncoder:
 
         # Given a folder without a vocabulary, transformers makes up an empty tokenizer.
         vocabulary = model_file(source, "tokenizer.json", "vocab.txt", "spiece.model", "vocab.json")
-        fetched = Path(source).expanduser().is_dir() or _has_settings(vocabulary.parent)
+        fetched = expand(source).is_dir() or _has_settings(vocabulary.parent)
         self.tokenizer = from_pretrained(
             AutoTokenizer, str(vocabulary.parent) if fetched else source
         )

@@ -1,6 +1,7 @@
 """What the columns of a manifest or a dataset's caption file mean."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from simtl.manifest.table import Row, Table
@@ -32,7 +33,7 @@ def audiocaps_name(row: Row) -> str:
 
 def identifier(cell: str) -> str:
     """An id as it was before pandas or a spreadsheet made it 30.0 or 3.0E+01."""
-    cell = cell.strip()
+    cell = unicodedata.normalize("NFC", cell).strip()  # two spellings of a group would leak
     if re.fullmatch(r"\d{1,15}(\.\d+|(\.\d+)?E\+0\d)", cell) and float(cell).is_integer():
         return str(int(float(cell)))
     return cell

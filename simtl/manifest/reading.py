@@ -1,7 +1,6 @@
 """A manifest's rows, gathered into clips."""
 
 import os
-import unicodedata
 from pathlib import Path
 
 from simtl.errors import SimtlError
@@ -119,9 +118,10 @@ class _Gatherer:
         split = row.cells.get("split", "").strip()
         if split not in self.splits:
             self._fault(row, f"the split is '{split}'; write train, val or test")
-        group = row.cells.get("group" if self.path_column else "youtube_id", "")
-        group = unicodedata.normalize("NFC", identifier(group))  # two spellings would leak
+        group = identifier(row.cells.get("group" if self.path_column else "youtube_id", ""))
         fold = identifier(row.cells.get("fold", ""))
+        if fold.lower() in ("na", "nan", "#n/a"):  # an empty cell, to R, pandas and spreadsheets
+            fold = ""
         return {"split": self.splits.get(split, ""), "fold": fold, "group": group}
 
     def _fault(self, row: Row, cause: str) -> None:

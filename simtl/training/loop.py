@@ -88,7 +88,8 @@ class Loop(LightningModule):
         return Stretch(self.batches, range(first, end), self.global_rank)
 
     def setup(self, stage: str) -> None:
-        run = self.checkpoint.config, self.plan, self.progress.batches
+        data = self.folder.settings.data  # its paths may differ; the config has its fingerprint
+        run = self.checkpoint.config, self.plan, data.views, data.fresh_views, self.progress.batches
         self.trainer.strategy.barrier()  # by now the first machine has begun the folder
         if any(other != (run, True) for other in self._from_all((run, self.folder.begun))):
             raise SimtlError(

@@ -16,6 +16,7 @@ from simtl.errors import SimtlError
 from simtl.hardware import choose_hardware
 from simtl.manifest import Clip
 from simtl.progress import note
+from simtl.storage import expand
 from simtl.training.batches import Batches
 from simtl.training.corpus import Corpus, build_corpus, read_sources
 from simtl.training.run_folder import RunFolder
@@ -77,12 +78,8 @@ def train(settings: Settings) -> Result:
 def _is_first_machine(machines: int) -> bool:
     if machines == 1:
         return True
-    rank, port = os.getenv("NODE_RANK"), os.getenv("MASTER_PORT", "")
-    if (
-        rank not in map(str, range(machines))
-        or not port.isdecimal()
-        or not os.getenv("MASTER_ADDR")
-    ):
+    rank, host, port = (os.getenv(name, "") for name in ("NODE_RANK", "MASTER_ADDR", "MASTER_PORT"))
+    if not (rank in map(str, range(machines)) and host and port.isdecimal()):
         raise SimtlError(
             f"train.machines={machines} needs three environment variables: set NODE_RANK to this "
             f"machine's number (0 to {machines - 1}), MASTER_ADDR and MASTER_PORT to machine 0's"
@@ -99,7 +96,7 @@ def _gather(settings: Settings) -> Materials:
     text = None
     if settings.model.text_branch:
         text = TextCache(load_text_encoder(settings.text_encoder, hardware))
-    seen = load_checkpoint(Path(settings.init).expanduser()).seen_audio if settings.init else {}
+    seen = load_checkpoint(expand(settings.init)).seen_audio if settings.init else {}
     corpus = build_corpus(sources, settings.data, audio, seen)
     if text:
         text.fill(caption for clip in corpus.train for caption in clip.captions)

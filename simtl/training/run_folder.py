@@ -6,23 +6,23 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
 
 from simtl.errors import SimtlError, some_of
-from simtl.storage import atomic, save_text
+from simtl.storage import atomic, expand, save_text
 from simtl.training.settings import Settings
 
 PACKAGES = ("simtl", "torch", "transformers", "lightning", "av", "soxr")
 HARMLESS = ("out", "score_test", "data.offline")  # they do not change what is learned
+UNRECORDED = {"decoding.early_stopping": False}  # if a record lacks any other, it had the default
 
 
 class RunFolder:
     def __init__(self, settings: Settings) -> None:
-        self.settings, self.path = settings, Path(settings.out).expanduser()
+        self.settings, self.path = settings, expand(settings.out)
         self.model, self.logs = self.path / "model", self.path / "logs"
         self.predictions, self.scores = self.path / "predictions.csv", self.path / "scores.json"
         self._record, self._state = self.path / "run.json", self.path / "resume.pt"
@@ -39,7 +39,8 @@ class RunFolder:
             raise SimtlError(
                 f"{self.path} holds a finished run, less its model: choose another out="
             )
-        differences = changes(record["settings"], asdict(self.settings), HARMLESS)
+        recorded = _flat(asdict(Settings())) | UNRECORDED | _flat(record["settings"])
+        differences = changes(recorded, asdict(self.settings), HARMLESS)
         if differences and self._has_saved:  # an attempt that saved nothing may be replaced
             raise SimtlError(
                 f"{self.path} holds a run with other settings ({differences}): "

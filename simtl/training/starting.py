@@ -17,6 +17,7 @@ from simtl.encoders import AudioEncoder, TextEncoder
 from simtl.encoders.weights import load_strictly
 from simtl.errors import SimtlError
 from simtl.model import BartConfig, SimTLNet
+from simtl.storage import expand
 from simtl.training.corpus import Corpus
 from simtl.training.run_folder import changes
 from simtl.training.settings import Settings
@@ -29,7 +30,7 @@ def starting_point(
     captions = [caption for clip in corpus.train for caption in clip.captions]
     shape, bart, parent = settings.model, settings.bart, None
     if settings.init:
-        parent = load_checkpoint(Path(settings.init).expanduser())
+        parent = load_checkpoint(expand(settings.init))
         vocabulary, bart = parent.vocabulary.extended(captions), parent.config.vocabulary["bart"]
         if settings.bart and bart:
             shape = replace(shape, bart=parent.config.model.bart)
@@ -86,5 +87,5 @@ def _inherit(child: Checkpoint, parent: Checkpoint, source: str) -> None:
 
 def _findable(source: str) -> str:
     """A hub id as it is; a path made absolute, so that the model opens from any folder."""
-    path = Path(source).expanduser()
+    path = expand(source)
     return str(path.absolute()) if source != "random" and path.exists() else source

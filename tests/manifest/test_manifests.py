@@ -197,3 +197,11 @@ def test_validation_is_taken_from_training_only():
 def test_too_few_groups_to_split_is_said():
     with pytest.raises(SimtlError, match="10 clips in 2 groups are too few"):
         with_splits(grouped(10))
+
+
+def test_a_missing_fold_is_no_fold_and_a_label_has_one_spelling(tmp_path):
+    rows = ["path,label,fold", "a.wav,caf\u00e9,NA", "b.wav,cafe\u0301,#N/A", "c.wav,caf\u00e9,1"]
+    (tmp_path / "m.csv").write_text("\n".join(rows), encoding="utf-8")
+    clips = read_manifest(tmp_path / "m.csv")
+    assert [clip.fold for clip in clips] == [None, None, "1"]
+    assert {clip.labels for clip in clips} == {("caf\u00e9",)}

@@ -212,6 +212,25 @@ def test_a_model_saved_before_early_stopping_existed_keeps_its_search(toy_model,
     assert simtl.load(old).config.decoding == expected != read_config(toy_model).decoding
 
 
+def test_a_run_recorded_before_a_setting_existed_is_not_taken_for_one_with_it(run, tmp_path):
+    model = run("decoding.early_stopping=false").model
+    record = json.loads((tmp_path / "out" / "run.json").read_text())
+    settings = record["settings"]
+    del settings["decoding"]["early_stopping"], settings["train"]["feature_dropout"]
+    (tmp_path / "out" / "run.json").write_text(json.dumps(record))
+    assert run("decoding.early_stopping=false").model == model
+    with pytest.raises(simtl.SimtlError, match=r"feature_dropout was 0.*early_stopping was False"):
+        run("train.feature_dropout=0.5")
+
+
+def test_a_folder_whose_name_starts_with_a_tilde_is_no_ones_home(
+    toy_manifest, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    train(toy.settings(toy_manifest, "~nobody9", "score_test=false"))
+    assert (tmp_path / "~nobody9" / "model" / "config.json").exists()
+
+
 def test_a_loss_that_is_not_finite_stops_the_run(run, monkeypatch):
     monkeypatch.setattr("simtl.training.learner.caption_loss", lambda x, *_: x.sum() * torch.nan)
     with pytest.raises(simtl.SimtlError, match=r"not finite in epoch 0\.33"):

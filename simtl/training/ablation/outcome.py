@@ -13,7 +13,7 @@ from simtl.encoders import FeatureCache
 from simtl.errors import SimtlError
 from simtl.file_index import file_digests
 from simtl.manifest import Clip
-from simtl.storage import save_text
+from simtl.storage import expand, save_text
 from simtl.training.run import train
 from simtl.training.run_folder import RunFolder
 from simtl.training.settings import Settings
@@ -65,7 +65,7 @@ def run_and_measure(settings: Settings, split: str) -> None:
         gap,
         points,
     )
-    report.save_predictions(Path(settings.out, f"predictions-{split}.csv").expanduser())
+    report.save_predictions(expand(settings.out) / f"predictions-{split}.csv")
     save_text(_file(settings, split), json.dumps(asdict(outcome)))
 
 
@@ -96,8 +96,8 @@ def _flatten(audio: Tensor, text: Tensor) -> dict[str, list[list[float]]]:
 
 def _manifests(settings: Settings) -> list[str]:
     names = filter(None, [settings.data.manifest, *settings.data.extra])
-    return [str(digest) for digest in file_digests([Path(name).expanduser() for name in names])]
+    return [str(digest) for digest in file_digests([expand(name) for name in names])]
 
 
 def _file(settings: Settings, split: str) -> Path:
-    return Path(settings.out, f"outcome-{split}.json").expanduser()
+    return expand(settings.out) / f"outcome-{split}.json"
