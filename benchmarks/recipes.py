@@ -20,7 +20,6 @@ from simtl.metrics.intervals import differences
 from simtl.metrics.measure import mean_of
 
 MINI = Path(__file__).resolve().parents[2] / "shared" / "data" / "audiocaps-mini.csv"
-RECIPES = {"small": [], "plus": ["recipe=plus"]}
 
 
 def folds(clips, count):
@@ -35,19 +34,15 @@ def folds(clips, count):
         yield hold_out_validation(split)
 
 
-def captions_by_variant(manifest, fold, out):
-    """Each recipe's captions for the test clips, and plus's with small's way of decoding."""
+def captions_by_recipe(manifest, fold, out):
+    """`plus` changes only the decoding, so both recipes caption with one trained model."""
+    overrides = ["experiment=small", "encoder=yamnet", f"data.manifest={manifest}", f"seed={fold}"]
+    overrides += ["score_test=false", f"out={out}/small-{fold}"]
+    small = training.train(read_settings(overrides)[0]).captioner
+    [settings] = read_settings([*overrides, "recipe=plus"])
+    plus = simtl.Captioner(small.checkpoint, small.encoder, settings.decoding)
     test = [clip for clip in read_manifest(manifest) if clip.split == "test"]
-    captioners = {}
-    for name, recipe in RECIPES.items():
-        overrides = ["experiment=small", *recipe, "encoder=yamnet", f"data.manifest={manifest}"]
-        overrides += [f"seed={fold}", "score_test=false", f"out={out}/{name}-{fold}"]
-        captioners[name] = training.train(read_settings(overrides)[0]).captioner
-    small, plus = captioners.values()
-    for name, model, decoding in (("training", plus, small), ("decoding", small, plus)):
-        mixed = simtl.Captioner(model.checkpoint, model.encoder, decoding.config.decoding)
-        captioners[f"plus's {name} alone"] = mixed
-    return test, {n: score_clips(c, test, ["cider_d"]).captions for n, c in captioners.items()}
+    return test, [score_clips(each, test, ["cider_d"]).captions for each in (small, plus)]
 
 
 if __name__ == "__main__":
@@ -57,21 +52,21 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, default=Path("checkpoints/recipes"))
     options = parser.parse_args()
 
-    references, said = [], {}
+    references, small, plus = [], [], []
     for fold, clips in enumerate(folds(read_manifest(options.manifest), options.folds)):
         write_manifest(clips, manifest := options.out / f"fold-{fold}.csv")
-        test, variants = captions_by_variant(manifest, fold, options.out)
+        test, (by_beams, by_consensus) = captions_by_recipe(manifest, fold, options.out)
         references += [clip.captions for clip in test]
-        for name, captions in variants.items():
-            said.setdefault(name, []).extend(captions)
+        small += by_beams
+        plus += by_consensus
 
-    scores = {n: simtl.evaluate(c, references, ["cider_d"]).per_clip for n, c in said.items()}
-    small = mean_of(scores.pop("small")["cider_d"])
-    print(f"CIDEr-D over {len(references)} clips\n{'small':24}{small.corpus:.3f}")
-    for name, per_clip in scores.items():
-        [gain] = differences([small], [mean_of(per_clip["cider_d"])])
-        print(
-            f"{name:24}{small.corpus + gain.value:.3f}  {gain.value:+.3f} "
-            f"({gain.value / small.corpus:+.0%}), {gain.interval[0]:+.3f} to "
-            f"{gain.interval[1]:+.3f}, p = {gain.p_value:.3f}"
-        )
+    before, after = (
+        mean_of(simtl.evaluate(captions, references, ["cider_d"]).per_clip["cider_d"])
+        for captions in (small, plus)
+    )
+    [gain] = differences([before], [after])
+    print(
+        f"CIDEr-D, {len(references)} clips: small {before.corpus:.3f}, plus {after.corpus:.3f}\n"
+        f"gain {gain.value:+.3f} ({gain.value / before.corpus:+.0%}), "
+        f"{gain.interval[0]:+.3f} to {gain.interval[1]:+.3f}, p = {gain.p_value:.3f}"
+    )

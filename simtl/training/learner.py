@@ -30,10 +30,7 @@ class Learner(nn.Module):
         """The loss and its parts. Their mean over processes is the whole batch's."""
         settings, bart = self.settings, self.model.bart
         run = Training(self.dtype, self.twin.pairs() if self.twin else None)
-        audio, mean = batch.audio, self.model.audio_projection.centre
-        if settings.feature_dropout:
-            audio = mean + run.dropout(audio - mean, settings.feature_dropout)
-        cache, states = self.model(audio, batch.text, run)
+        cache, states = self.model(batch.audio, batch.text, run)
 
         said = torch.cat([self.prompt.expand(len(batch.tokens), -1), batch.tokens[:, :-1]], 1)
         if said.is_cpu:  # on a GPU, the extra launches would cost more than the padding

@@ -35,7 +35,6 @@ class TrainSettings:
     cycle_epochs: float = 4
     warmup_epochs: float = 0
     weight_decay: float = 0.01
-    feature_dropout: float = 0  # the share of audio features that is replaced by their mean
     clip: float = 1.0
     label_smoothing: float = 0.1
     alpha: float = 0.95  # the audio branch's share in the merge
@@ -95,7 +94,6 @@ LIMITS = {
     "train.cycle_epochs": (TINY, math.inf),
     "train.warmup_epochs": (0, 100_000),
     "train.weight_decay": (0, 1000),
-    "train.feature_dropout": (0, 0.99),
     "train.clip": (TINY, math.inf),
     "train.label_smoothing": (0, 1),
     "train.alpha": (0, 1),

@@ -178,14 +178,7 @@ def test_features_computed_elsewhere_train_and_score_without_audio(run, clips, t
 
 
 @pytest.mark.parametrize(
-    "override",
-    [
-        "precision=bf16",
-        "data.fresh_views=true",
-        "data.views=0",
-        "train.accumulate=2",
-        "train.feature_dropout=0.5",
-    ],
+    "override", ["precision=bf16", "data.fresh_views=true", "data.views=0", "train.accumulate=2"]
 )
 def test_other_ways_to_train_give_finite_losses_of_their_own(run, override):
     losses = logged(run(override).model, "loss")
@@ -216,11 +209,11 @@ def test_a_run_recorded_before_a_setting_existed_is_not_taken_for_one_with_it(ru
     model = run("decoding.early_stopping=false").model
     record = json.loads((tmp_path / "out" / "run.json").read_text())
     settings = record["settings"]
-    del settings["decoding"]["early_stopping"], settings["train"]["feature_dropout"]
+    del settings["decoding"]["early_stopping"], settings["decoding"]["samples"]
     (tmp_path / "out" / "run.json").write_text(json.dumps(record))
     assert run("decoding.early_stopping=false").model == model
-    with pytest.raises(simtl.SimtlError, match=r"feature_dropout was 0.*early_stopping was False"):
-        run("train.feature_dropout=0.5")
+    with pytest.raises(simtl.SimtlError, match=r"early_stopping was False.*samples was 0"):
+        run("decoding.samples=4")
 
 
 def test_a_folder_whose_name_starts_with_a_tilde_is_no_ones_home(

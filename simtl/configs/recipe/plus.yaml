@@ -1,8 +1,5 @@
 # @package _global_
-# Beyond the paper: the ideas that won in cross-validation (docs/results.md).
-train:
-  feature_dropout: 0.5
-  weight_decay: 1.0
+# Beyond the paper: of the ideas tried, only consensus held up in cross-validation (docs/results.md).
 decoding:
   beams: 8
   samples: 32
