@@ -17,6 +17,7 @@ from simtl.audio import read_audio, write_audio
 from simtl.checkpoint import normalise, read_config
 from simtl.encoders import load_audio_encoder
 from simtl.manifest import read_manifest, write_manifest
+from simtl.model.losses import caption_loss
 from simtl.training import train
 from tests import toy
 
@@ -225,7 +226,9 @@ def test_a_folder_whose_name_starts_with_a_tilde_is_no_ones_home(
 
 
 def test_a_loss_that_is_not_finite_stops_the_run(run, monkeypatch):
-    monkeypatch.setattr("simtl.training.learner.caption_loss", lambda x, *_: x.sum() * torch.nan)
+    monkeypatch.setattr(
+        "simtl.training.learner.caption_loss", lambda *inputs: caption_loss(*inputs) * torch.nan
+    )
     with pytest.raises(simtl.SimtlError, match=r"not finite in epoch 0\.33"):
         run()
 
