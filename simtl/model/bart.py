@@ -11,8 +11,6 @@ from simtl.model.cache import DecoderCache, KeysValues
 from simtl.model.config import BartConfig
 from simtl.model.runners import Runner
 
-__all__ = ["Bart", "DecoderCache"]
-
 POSITION_OFFSET = 2  # BART never uses the first two rows of its position tables
 
 

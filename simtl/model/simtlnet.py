@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from simtl.model.bart import Bart, DecoderCache
+from simtl.model.bart import Bart
+from simtl.model.cache import DecoderCache
 from simtl.model.config import ModelConfig
 from simtl.model.runners import Runner
 from simtl.model.translator import Translator
