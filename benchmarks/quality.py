@@ -16,9 +16,9 @@ import torch
 
 import simtl
 from simtl import training
-from simtl.captioning.testing import score_clips
 from simtl.cli.overrides import read_settings
 from simtl.encoders import FeatureCache
+from simtl.evaluation.testing import score_clips
 from simtl.manifest import read_manifest
 from simtl.metrics import NGRAM_METRICS
 

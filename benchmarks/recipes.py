@@ -13,8 +13,8 @@ from pathlib import Path
 
 import simtl
 from simtl import training
-from simtl.captioning.testing import score_clips
 from simtl.cli.overrides import read_settings
+from simtl.evaluation.testing import score_clips
 from simtl.manifest import hold_out_validation, read_manifest, write_manifest
 from simtl.metrics.intervals import differences
 from simtl.metrics.measure import mean_of

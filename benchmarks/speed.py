@@ -114,8 +114,8 @@ def caption(folder, hardware, repeats):
     return {
         "caption_32": seconds(lambda: captioner.caption(waves, RATE), repeats) / BATCH,
         "caption_1": seconds(lambda: captioner.caption(waves[0], RATE), 2 * repeats),
-        "decode_cached": seconds(lambda: captioner.speaker.describe(frames), repeats) / BATCH,
-        "decode_few_tokens": seconds(lambda: abridged.speaker.describe(frames), repeats) / BATCH,
+        "decode_cached": seconds(lambda: captioner.generator.generate(frames), repeats) / BATCH,
+        "decode_few_tokens": seconds(lambda: abridged.generator.generate(frames), repeats) / BATCH,
     }
 
 

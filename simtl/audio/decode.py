@@ -22,7 +22,7 @@ from simtl.audio.samples import (
 from simtl.audio.track import Track, frame_format, join_frames
 from simtl.audio.truncation import ends_early, promised_seconds
 from simtl.errors import SimtlError
-from simtl.storage import expand
+from simtl.files import expand
 
 LISTS_OF_FILES = {"concat", "dash", "hls", "image2", "imf", "rtp", "rtsp", "sdp", "vobsub"}
 FORMATS = ",".join(av.formats_available - LISTS_OF_FILES)

@@ -13,8 +13,8 @@ from simtl.audit.effects import TITLES
 from simtl.audit.findings import counted, span
 from simtl.audit.results import Audit
 from simtl.errors import SimtlError
+from simtl.files import expand, save_text
 from simtl.progress import printable
-from simtl.storage import expand, save_text
 
 MOST_ROWS = 200  # of a table; the JSON has them all
 OUR_FILES = re.compile(rb'<!doctype html>\s*<!-- simtl audit -->|\{\s*"format": "simtl audit ')

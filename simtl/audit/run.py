@@ -17,9 +17,9 @@ from simtl.audit.subjects import ProbeSubject, open_subject
 from simtl.audit.survey import Recording, survey
 from simtl.audit.trial import FEWEST_CLIPS, try_model
 from simtl.errors import SimtlError
+from simtl.files import expand
 from simtl.manifest import Clip, read_manifest
 from simtl.metrics.groups import FEWEST_GROUPS
-from simtl.storage import expand
 
 PathLike = str | os.PathLike[str]
 MOST_CLIPS = 500_000

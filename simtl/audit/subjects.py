@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from simtl.audio import Samples
+from simtl.files import expand
 from simtl.manifest import Clip
 from simtl.metrics import evaluate
 from simtl.metrics.measure import Floats, Measure, mean_of
 from simtl.progress import track
-from simtl.storage import expand
 
 if TYPE_CHECKING:
     from simtl.captioning import Captioner
@@ -64,11 +64,11 @@ class CaptionerSubject:
         return seen.uses(self.model.checkpoint.seen_audio, self.model.encoder, clips)
 
     def hear_files(self, clips: Sequence[Clip]) -> list[str]:
-        from simtl.captioning.testing import caption_cached
         from simtl.encoders import FeatureCache
+        from simtl.evaluation.testing import caption_cached
 
         cache = FeatureCache(self.model.encoder)
-        return caption_cached(self.model.speaker, cache, track(clips, "Captioning"))
+        return caption_cached(self.model.generator, cache, track(clips, "Captioning"))
 
     def hear(self, waves: Sequence[Samples]) -> list[str]:
         return [caption.text for caption in self.model.caption(waves, self.sample_rate)]

@@ -16,9 +16,9 @@ from simtl.audio.samples import LOWEST_RATE
 from simtl.audit.cues import CUES, Value, measure
 from simtl.audit.fingerprint import FRAME, Fingerprint, fingerprint
 from simtl.errors import SimtlError
-from simtl.file_index import remembered
+from simtl.files import atomic, cache_dir
+from simtl.files.digests import remembered
 from simtl.manifest import Clip
-from simtl.storage import atomic, cache_dir
 
 KIND = "audit-1"  # raise it whenever a cue or a fingerprint would come out otherwise
 HIGHEST_RATE = 48_000  # faster files are measured at this rate

@@ -13,16 +13,16 @@ import torch
 from torch import Tensor
 
 from simtl.audio import prepare_samples
+from simtl.captioning.generator import Generator
 from simtl.captioning.recordings import find_recordings
 from simtl.captioning.results import Caption, CaptionError, Cue, Match
 from simtl.captioning.search import embed_moments, rank
-from simtl.captioning.speaker import Speaker
 from simtl.captioning.timeline import Source, analyse, merge
 from simtl.captioning.windows import Windowing
 from simtl.checkpoint import Checkpoint, DecodingConfig, normalise
 from simtl.encoders import AudioEncoder, Frames, TextEncoder, encode_audio, load_text_encoder
 from simtl.errors import SimtlError
-from simtl.storage import expand
+from simtl.files import expand
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Audio: TypeAlias = PathLike | np.ndarray[Any, Any] | Tensor
@@ -41,7 +41,7 @@ class Captioner:
         text_weights: str | None = None,
     ) -> None:
         self.checkpoint, self.config, self.encoder = checkpoint, checkpoint.config, encoder
-        self.speaker = Speaker(checkpoint, encoder.hardware, decoding)
+        self.generator = Generator([checkpoint], encoder.hardware, decoding)
         self.text_weights = text_weights
 
     @overload
@@ -64,7 +64,9 @@ class Captioner:
     ) -> Iterator[Caption | SimtlError]:
         """Each clip's caption, or what is wrong with the clip, as soon as its batch is done."""
         for heard in self._hear(audio, sample_rate):
-            said = iter(self.speaker.describe([h for h in heard if not isinstance(h, SimtlError)]))
+            said = iter(
+                self.generator.generate([h for h in heard if not isinstance(h, SimtlError)])
+            )
             for clip in heard:
                 yield clip if isinstance(clip, SimtlError) else Caption.best_of(next(said))
 
@@ -81,20 +83,20 @@ class Captioner:
         self, audio: Iterable[Audio], sample_rate: float | None = None, **windowing: float
     ) -> Iterator[Iterator[Cue]]:
         """Each recording's timeline, to be read before the next. Only a bad one's raises."""
-        sources, speaker = (self._source(item, sample_rate) for item in audio), self.speaker
+        sources, generator = (self._source(item, sample_rate) for item in audio), self.generator
         usual = min(
             filter(None, (data["seconds"] for data in self.config.training_data)), default=0
         )
-        cutting, size = Windowing(**windowing), speaker.batch_size
-        for windows in analyse(self.encoder, sources, cutting, speaker.describe, size, usual):
+        cutting, size = Windowing(**windowing), generator.batch_size
+        for windows in analyse(self.encoder, sources, cutting, generator.generate, size, usual):
             yield merge(Cue(start, end, Caption.best_of(said)) for start, end, said in windows)
 
     def embed_audio(self, audio: Any, sample_rate: float | None = None) -> Tensor:
         """A whole clip's unit vector (width,), or (clips, width) for a list."""
-        single, rows = _is_single(audio), [self.speaker.embed([])]
+        single, rows = _is_single(audio), [self.generator.embed([])]
         for heard in self._hear([audio] if single else audio, sample_rate):
             frames = [_raise(clip) if isinstance(clip, SimtlError) else clip for clip in heard]
-            rows.append(self.speaker.embed([clip.values for clip in frames]))
+            rows.append(self.generator.embed([clip.values for clip in frames]))
         return rows[1][0] if single else torch.cat(rows)
 
     def embed_text(self, text: str | Iterable[str]) -> Tensor:
@@ -103,9 +105,15 @@ class Captioner:
         normal = [normalise(each) for each in texts]
         if "" in normal:
             raise SimtlError(f"{texts[normal.index('')]!r} has no words: describe the sound")
-        encoder, size, rows = self.text_encoder, self.speaker.batch_size, [self.speaker.embed([])]
+        encoder, size, rows = (
+            self.text_encoder,
+            self.generator.batch_size,
+            [self.generator.embed([])],
+        )
         for start in range(0, len(normal), size):
-            rows.append(self.speaker.embed(encoder.encode(normal[start : start + size]), text=True))
+            rows.append(
+                self.generator.embed(encoder.encode(normal[start : start + size]), text=True)
+            )
         return rows[1][0] if isinstance(text, str) else torch.cat(rows)
 
     def search(
@@ -128,7 +136,7 @@ class Captioner:
             [paths] if isinstance(paths, str | os.PathLike) else paths, on_error
         )
         moments = embed_moments(
-            self.speaker, self.encoder, self.fingerprint, files, cutting, on_error
+            self.generator, self.encoder, self.fingerprint, files, cutting, on_error
         )
         return rank(moments, wanted, top, per_file)
 
@@ -169,7 +177,7 @@ class Captioner:
         self, audio: Iterable[Audio], sample_rate: float | None
     ) -> Iterator[list[Frames | SimtlError]]:
         waiting = iter(audio)
-        while batch := list(islice(waiting, self.speaker.batch_size)):
+        while batch := list(islice(waiting, self.generator.batch_size)):
             sources = [self._source(item, sample_rate) for item in batch]
             encoded = encode_audio(
                 self.encoder, [s for s in sources if not isinstance(s, SimtlError)]

@@ -28,7 +28,7 @@ def continue_files(
     captioner: Captioner, paths: Sequence[Path], windowing: Windowing | None
 ) -> Iterator[Results]:
     """The same, but what this model has said of this content with these settings is reused."""
-    settings = [asdict(captioner.speaker.decoding), windowing and asdict(windowing)]
+    settings = [asdict(captioner.generator.decoding), windowing and asdict(windowing)]
     memory = Memory("captions", [captioner.fingerprint, settings], captioner.encoder, paths)
     done = {path: kept for path in paths if (kept := memory.recall(path)) is not None}
     if done:

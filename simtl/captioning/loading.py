@@ -11,8 +11,8 @@ from simtl.checkpoint.folder import CONFIG, SEEN_AUDIO, TOKENIZER, WEIGHTS
 from simtl.encoders import load_audio_encoder
 from simtl.encoders.hub import model_file
 from simtl.errors import SimtlError
+from simtl.files import expand
 from simtl.hardware import choose_hardware
-from simtl.storage import expand
 
 HUB_ID = re.compile(r"(\w[\w.-]*)/\w[\w.-]*", re.ASCII)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from simtl.encoders import AudioEncoder, FeatureCache
 from simtl.errors import attempt
-from simtl.storage import atomic, cache_dir
+from simtl.files import atomic, cache_dir
 
 VERSION = 1  # raise it whenever the same model and settings would give other results
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from simtl.audio import find_audio
 from simtl.errors import SimtlError
-from simtl.storage import expand
+from simtl.files import expand
 
 
 def find_recordings(

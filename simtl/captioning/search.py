@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from simtl.captioning.generator import Generator
 from simtl.captioning.memory import Memory
 from simtl.captioning.results import Match
-from simtl.captioning.speaker import Speaker
 from simtl.captioning.timeline import analyse
 from simtl.captioning.windows import Windowing
 from simtl.encoders import AudioEncoder
@@ -21,7 +21,7 @@ Moments = NDArray[np.void]  # records of start, end and embedding
 
 
 def embed_moments(
-    speaker: Speaker,
+    generator: Generator,
     encoder: AudioEncoder,
     fingerprint: str,
     paths: Sequence[Path],
@@ -29,7 +29,7 @@ def embed_moments(
     on_error: Callable[[SimtlError], None],
 ) -> Iterator[tuple[Path, Moments]]:
     """Every good recording's windows. Only new and changed recordings are encoded."""
-    width = speaker.model.config.bart.width
+    width = generator.model.config.bart.width
     record = np.dtype([("start", "<f8"), ("end", "<f8"), ("embedding", "<f4", width)])
     memory = Memory("search", [fingerprint, asdict(windowing)], encoder, paths)
     new = []
@@ -42,8 +42,8 @@ def embed_moments(
         encoder,
         new,
         windowing,
-        lambda clips: speaker.embed([clip.values for clip in clips]).numpy(),
-        speaker.batch_size,
+        lambda clips: generator.embed([clip.values for clip in clips]).numpy(),
+        generator.batch_size,
     )
     for path, windows in zip(track(new, "Indexing"), embedded, strict=True):
         try:

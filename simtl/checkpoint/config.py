@@ -5,23 +5,24 @@ from typing import Any
 
 from simtl.errors import SimtlError
 from simtl.model import BartConfig, ModelConfig
+from simtl.settings import Checked, setting
 
 FORMAT_VERSION = 1
 MOST_BEAMS, MOST_SAMPLES, MOST_TOKENS = 64, 128, 500
 
 
 @dataclass
-class DecodingConfig:
-    beams: int = 4
-    min_tokens: int = 1
-    max_tokens: int = 50
-    no_repeat_ngram: int = 3  # 0 allows repeats
-    length_penalty: float = 1.0
-    early_stopping: bool = True  # end a search when `beams` captions have ended, as BART does
-    samples: int = 0  # if any are drawn, the caption that agrees most with them is chosen
-    trained_tokens_only: bool = False  # faster: choose among the training captions' tokens
+class DecodingConfig(Checked):
+    beams: int = setting(4, "Beams in the search.")
+    min_tokens: int = setting(1, "The shortest caption.")
+    max_tokens: int = setting(50, "The longest caption.")
+    no_repeat_ngram: int = setting(3, "No run of this many tokens repeats; 0 allows repeats.")
+    length_penalty: float = setting(1.0, "Scores are divided by the length to this power.")
+    early_stopping: bool = setting(True, "End a search once `beams` captions have ended.")
+    samples: int = setting(0, "Samples that vote on the caption.")
+    trained_tokens_only: bool = setting(False, "Choose among the training captions' tokens.")
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         if not 1 <= self.beams <= MOST_BEAMS:
             raise SimtlError(f"cannot search with {self.beams} beams: give 1 to {MOST_BEAMS}")
         if not 0 <= self.samples <= MOST_SAMPLES:

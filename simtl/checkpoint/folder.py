@@ -12,8 +12,8 @@ from simtl.checkpoint.card import model_card
 from simtl.checkpoint.config import FORMAT_VERSION, Config, DecodingConfig
 from simtl.checkpoint.vocabulary import Vocabulary
 from simtl.errors import SimtlError
+from simtl.files import atomic, save_text
 from simtl.model import SimTLNet
-from simtl.storage import atomic, save_text
 
 CONFIG, WEIGHTS, TOKENIZER = "config.json", "model.safetensors", "tokenizer.json"
 CARD, SEEN_AUDIO = "README.md", "seen_audio.json"

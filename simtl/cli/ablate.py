@@ -10,8 +10,8 @@ import typer
 
 from simtl.cli.scores import JsonOption, parse_metrics, print_notes, print_table
 from simtl.errors import SimtlError
+from simtl.files import expand
 from simtl.progress import note
-from simtl.storage import expand
 
 if TYPE_CHECKING:
     from simtl.training.ablation.studies import Variant

@@ -16,8 +16,8 @@ from simtl.cli import model_options as options
 from simtl.cli.failures import Failures
 from simtl.cli.output import check_output, open_output
 from simtl.errors import SimtlError
+from simtl.files import expand
 from simtl.progress import note, track
-from simtl.storage import expand
 
 if TYPE_CHECKING:
     from simtl.captioning import Caption, Cue
@@ -87,8 +87,8 @@ def caption(
     captioner = load(
         model, device=device, precision=precision, beams=beams, encoder_weights=encoder_weights
     )
-    if captioner.speaker.decoding.beams < top:
-        decoding = replace(captioner.speaker.decoding, beams=top)
+    if captioner.generator.decoding.beams < top:
+        decoding = replace(captioner.generator.decoding, beams=top)
         captioner = Captioner(captioner.checkpoint, captioner.encoder, decoding)
 
     results = (continue_files if output else caption_files)(captioner, files, windowing)

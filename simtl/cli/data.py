@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from simtl.errors import SimtlError, some_of
+from simtl.files import expand
 from simtl.progress import note, printable
-from simtl.storage import expand
 
 if TYPE_CHECKING:
     from simtl.manifest import Clip

@@ -9,8 +9,8 @@ import typer
 
 from simtl.cli.scores import figure, print_notes, print_table
 from simtl.errors import SimtlError
+from simtl.files import cache_dir
 from simtl.progress import note, printable
-from simtl.storage import cache_dir
 
 
 def doctor(

@@ -10,7 +10,7 @@ import typer
 from simtl.cli.output import check_output
 from simtl.cli.scores import JsonOption, MetricsOption, parse_metrics, show_scores
 from simtl.errors import SimtlError, some_of
-from simtl.storage import expand
+from simtl.files import expand
 
 if TYPE_CHECKING:
     from simtl.metrics import Scores

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO, TextIO
 
 from simtl.errors import SimtlError
-from simtl.storage import cache_dir, expand
+from simtl.files import cache_dir, expand
 
 # How the formats begin that nothing but a captioner writes.
 PREDICTIONS = re.compile(

@@ -78,6 +78,7 @@ def probe(
     encoder_weights: options.WeightsOption = None,
 ) -> None:
     """Classify labelled clips, to find out what an encoder or a front end hears."""
+    from simtl.files import expand
     from simtl.hardware import choose_hardware
     from simtl.probe import Comparison, ProbeSettings, encoder_recipes, net_recipes, read_task
     from simtl.probe.nets import read_experiment
@@ -85,7 +86,6 @@ def probe(
     from simtl.probe.recipes import LOG_MEL, SPECTRAL, TENSOR_HEADS
     from simtl.probe.results import check_folder, save_results, summary
     from simtl.probe.settings import SECTIONS
-    from simtl.storage import expand
 
     hardware, methods = choose_hardware(device, precision), _listed(methods)
     if unknown := [name for name in methods if name not in METHODS]:

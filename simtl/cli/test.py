@@ -13,7 +13,7 @@ from simtl.cli.scores import JsonOption, MetricsOption, parse_metrics, show_scor
 from simtl.progress import printable
 
 if TYPE_CHECKING:
-    from simtl.captioning.testing import Report
+    from simtl.evaluation.testing import Report
 
 
 def test(
@@ -33,7 +33,7 @@ def test(
 ) -> None:
     """Caption a manifest's held-out clips and score the captions."""
     from simtl.captioning import load
-    from simtl.captioning.testing import score_manifest
+    from simtl.evaluation.testing import score_manifest
 
     names, output = parse_metrics(metrics), check_output(output)
     captioner = load(

@@ -8,8 +8,8 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 import py7zr
 from py7zr.callbacks import ExtractCallback
 
-from simtl.downloads import byte_bar, require_space
 from simtl.errors import SimtlError
+from simtl.files.downloads import byte_bar, require_space
 
 
 def unpack(archive: Path, names: Collection[str], folder: Path) -> None:

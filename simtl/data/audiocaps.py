@@ -8,8 +8,8 @@ from pathlib import Path
 from simtl.audio import find_audio
 from simtl.data.folders import dataset_folder, first_file
 from simtl.data.youtube import Excerpt, fetch_excerpts
-from simtl.downloads import fetch
 from simtl.errors import SimtlError
+from simtl.files.downloads import fetch
 from simtl.manifest import SPLITS, Clip, Table, read_table
 from simtl.manifest.columns import audiocaps_name, identifier, row_captions
 from simtl.progress import note

@@ -8,8 +8,8 @@ from pathlib import Path, PureWindowsPath
 from simtl.audio import find_audio
 from simtl.data.archives import unpack
 from simtl.data.folders import dataset_folder, first_file, is_writable
-from simtl.downloads import fetch, is_intact, writing
 from simtl.errors import SimtlError
+from simtl.files.downloads import fetch, is_intact, writing
 from simtl.manifest import Clip, read_manifest, read_table
 from simtl.progress import note
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from simtl.errors import SimtlError
-from simtl.storage import expand
+from simtl.files import expand
 
 
 def dataset_folder(root: str | Path, inner: str, offline: bool) -> Path:

@@ -10,7 +10,7 @@ import soxr
 
 from simtl.audio import stream_audio
 from simtl.errors import SimtlError
-from simtl.file_index import remembered
+from simtl.files.digests import remembered
 from simtl.manifest import Clip
 
 RATE = 16_000

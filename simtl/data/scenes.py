@@ -8,8 +8,9 @@ import numpy as np
 from simtl.audio import write_audio
 from simtl.data.mixing import SECONDS, draw_scene, render
 from simtl.data.sounds import Recordings, SoundSource, Synthesiser, split_sources
-from simtl.downloads import require_space, writing
 from simtl.errors import SimtlError, some_of
+from simtl.files import expand
+from simtl.files.downloads import require_space, writing
 from simtl.manifest import (
     SPLITS,
     Clip,
@@ -20,7 +21,6 @@ from simtl.manifest import (
 )
 from simtl.manifest.writing import inert_path, inert_text, save_rows
 from simtl.progress import note, track
-from simtl.storage import expand
 
 MOST_SCENES = 999_999  # in a split
 MARKER = ".scenes"  # in a folder whose manifest and audio are ours to replace

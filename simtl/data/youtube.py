@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from simtl.audio import Samples, stream_audio, write_audio
-from simtl.downloads import PATIENCE_SECONDS, require_space, writing
 from simtl.errors import SimtlError
+from simtl.files.downloads import PATIENCE_SECONDS, require_space, writing
 from simtl.progress import note, track
 
 URL = "https://www.youtube.com/watch?v={video}"

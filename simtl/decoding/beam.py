@@ -7,7 +7,7 @@ from torch import Tensor
 
 from simtl.checkpoint import DecodingConfig, Vocabulary
 from simtl.decoding.rules import token_rules
-from simtl.kernels import top_k
+from simtl.fast.kernels import top_k
 from simtl.model import Runner
 from simtl.model.bart import Bart
 from simtl.model.cache import DecoderCache

@@ -5,7 +5,7 @@ import torch
 from simtl.checkpoint import DecodingConfig, Vocabulary
 from simtl.decoding.beam import Hypothesis
 from simtl.decoding.rules import token_rules
-from simtl.kernels import top_k
+from simtl.fast.kernels import top_k
 from simtl.model import Runner
 from simtl.model.bart import Bart
 from simtl.model.cache import DecoderCache

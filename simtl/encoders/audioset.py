@@ -10,7 +10,7 @@ from simtl.audio.mel import LogMel, SpecAugment
 from simtl.encoders.base import HEARD_AUDIOCAPS, AudioEncoder
 from simtl.encoders.weights import RANDOM, Tensors, load_random, load_weights, read_tensors
 from simtl.errors import SimtlError
-from simtl.storage import cache_dir, expand
+from simtl.files import cache_dir, expand
 
 FILTERS = "logmel_extractor.melW"
 FRONT_END = ("spectrogram_extractor.", FILTERS)
@@ -68,6 +68,6 @@ class AudioSetEncoder(AudioEncoder):
 
 
 def download(url: str, name: str, checksum: str) -> Path:
-    from simtl.downloads import fetch  # slow to import, and weights from a path never need it
+    from simtl.files.downloads import fetch  # slow to import, and weights from a path never need it
 
     return fetch(url, cache_dir() / "weights" / name, checksum)

@@ -9,7 +9,7 @@ from simtl.encoders.extraction import read_ahead
 from simtl.encoders.frames import Frames
 from simtl.encoders.store import Store
 from simtl.errors import SimtlError, attempt
-from simtl.file_index import file_digests
+from simtl.files.digests import file_digests
 from simtl.progress import track
 
 

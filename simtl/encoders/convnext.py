@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from simtl.encoders.audioset import AudioSetEncoder, download
 from simtl.encoders.hub import model_file, weights_file
 from simtl.encoders.weights import Tensors
-from simtl.file_index import file_digests
-from simtl.storage import expand
+from simtl.files import expand
+from simtl.files.digests import file_digests
 
 REPOSITORY, REVISION = "topel/ConvNeXt-Tiny-AT", "e3eaf4c49769f034942da9062d0fee436657560b"
 BL_AC_FILE = "convnext_tiny_465mAP_BL_AC_70kit.pth"

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from simtl.kernels import PackedLinear, is_cpu_fp32
+from simtl.fast.kernels import PackedLinear, is_cpu_fp32
 
 TILE, SPAN = 4, 6  # 4 x 4 outputs read 6 x 6 inputs
 POINTS = 0, 1, -1, 0.5, -2  # and infinity; these round least

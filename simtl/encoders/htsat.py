@@ -13,9 +13,9 @@ from simtl.encoders.hub import model_file, weights_file
 from simtl.encoders.swin import WIDTH, Block, Swin
 from simtl.encoders.weights import Tensors, read_tensors, under
 from simtl.errors import SimtlError
-from simtl.file_index import file_digests
+from simtl.files import atomic, cache_dir
+from simtl.files.digests import file_digests
 from simtl.progress import note
-from simtl.storage import atomic, cache_dir
 
 FILE = "HTSAT_AudioSet_Saved_1.ckpt"
 URL = "https://drive.google.com/uc?id=1OK8a5XuMVLyeVKF117L8pfxeZYdfSDZv"  # no checksum is published

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from simtl.errors import SimtlError, some_of
-from simtl.storage import expand
+from simtl.files import expand
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel

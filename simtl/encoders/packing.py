@@ -3,8 +3,8 @@
 import torch
 from torch import nn
 
+from simtl.fast.kernels import PackedLinear
 from simtl.hardware import Hardware
-from simtl.kernels import PackedLinear
 
 
 def pack(network: nn.Module, hardware: Hardware) -> None:

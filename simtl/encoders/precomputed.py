@@ -10,7 +10,7 @@ from simtl.encoders.base import FRAMES_A_SECOND, AudioEncoder
 from simtl.encoders.frames import Frames
 from simtl.encoders.weights import fingerprint
 from simtl.errors import SimtlError
-from simtl.storage import expand
+from simtl.files import expand
 
 
 class Precomputed(AudioEncoder):

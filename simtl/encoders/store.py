@@ -14,8 +14,8 @@ import torch
 
 from simtl.encoders.frames import Frames
 from simtl.errors import SimtlError
+from simtl.files import atomic, cache_dir
 from simtl.hardware import Hardware
-from simtl.storage import atomic, cache_dir
 
 VERSION = 1  # raise it whenever the same weights would give other features, or other bytes
 HEADER = struct.Struct("<II")

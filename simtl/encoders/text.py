@@ -14,9 +14,9 @@ from simtl.encoders.packing import pack
 from simtl.encoders.store import Store
 from simtl.encoders.weights import file_weights_digest, fingerprint
 from simtl.errors import SimtlError
+from simtl.files import expand
 from simtl.hardware import Hardware
 from simtl.progress import track
-from simtl.storage import expand
 
 INSTRUCTOR = "hkunlp/instructor-base"
 INSTRUCTION = "Represent the audio caption: "

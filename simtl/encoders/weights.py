@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from simtl.errors import SimtlError, some_of
-from simtl.file_index import remembered
+from simtl.files.digests import remembered
 
 RANDOM = "random"
 SIGNS = {  # in a tensor's name, telling whose checkpoint it is

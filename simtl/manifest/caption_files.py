@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from simtl.errors import SimtlError
+from simtl.files import expand
 from simtl.manifest.columns import (
     PATH_COLUMNS,
     audiocaps_name,
@@ -16,7 +17,6 @@ from simtl.manifest.json_records import is_json, json_table
 from simtl.manifest.names import path_parts
 from simtl.manifest.splits import split_names
 from simtl.manifest.table import Row, Table, no_such_column, parse_table, read_text
-from simtl.storage import expand
 
 ID_COLUMNS = ("image_id", "audio_id", "audiocap_id")
 NAME_COLUMNS = (*PATH_COLUMNS, "youtube_id", *ID_COLUMNS)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from simtl.errors import SimtlError
+from simtl.files import expand
 from simtl.manifest.columns import identifier
 from simtl.manifest.table import Row, Table
-from simtl.storage import expand
 
 AUDIO_FOLDERS = ("../audio", "audio", "audio/audio", ".")  # as published, then as repacked
 

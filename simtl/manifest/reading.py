@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from simtl.errors import SimtlError
+from simtl.files import expand
 from simtl.manifest.clip import Clip
 from simtl.manifest.columns import (
     PATH_COLUMNS,
@@ -16,7 +17,6 @@ from simtl.manifest.labels import LABEL_COLUMNS, split_labels
 from simtl.manifest.layouts import FILE_COLUMNS, as_manifest, find_table
 from simtl.manifest.splits import split_names
 from simtl.manifest.table import Row, Table, no_such_column, read_table
-from simtl.storage import expand
 
 
 def read_manifest(path: str | Path) -> list[Clip]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from simtl.errors import SimtlError
-from simtl.storage import expand
+from simtl.files import expand
 
 SEPARATORS = ",;\t|"
 MOST_TITLE_LINES = 50

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TextIO
 
 from simtl.errors import SimtlError
+from simtl.files import atomic, expand
 from simtl.manifest.clip import Clip
-from simtl.storage import atomic, expand
 
 # A leading "-" alone is left as it is: 2,406 AudioCaps clips have one, and it can call nothing.
 FORMULA = re.compile(r"[=+@]|-.*[(|!]", re.DOTALL)

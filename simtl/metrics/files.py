@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from simtl.errors import SimtlError
-from simtl.storage import atomic, cache_dir, expand
+from simtl.files import atomic, cache_dir, expand
 
 FIX = "run `simtl doctor --fetch`"
 
@@ -41,7 +41,7 @@ def detector_checkpoint() -> Path:
     path = scoring_folder() / DETECTOR
     if not path.is_file():
         raise SimtlError(f"the fluency detector's weights are not in {path.parent}: {FIX}")
-    from simtl.file_index import file_digests
+    from simtl.files.digests import file_digests
 
     if file_digests([path]) != [DETECTOR_SHA256]:
         raise SimtlError(f"{path} is not the published file (its SHA-256 differs): {FIX}")
@@ -72,7 +72,7 @@ def fetch_missing() -> list[SimtlError]:
 
 
 def fetch_corenlp() -> None:
-    from simtl.downloads import fetch
+    from simtl.files.downloads import fetch
 
     if _is_there(corenlp_jars):
         return
@@ -95,7 +95,7 @@ def fetch_corenlp() -> None:
 
 
 def fetch_detector() -> None:
-    from simtl.downloads import fetch
+    from simtl.files.downloads import fetch
 
     path = fetch(DETECTOR_URL, scoring_folder() / DETECTOR, f"sha256:{DETECTOR_SHA256}")
     from simtl.metrics.fluency import read_checkpoint

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from simtl.errors import SimtlError
-from simtl.storage import expand
+from simtl.files import expand
 
 OLDEST = 8
 INSTALL = "install Java 8 or later (`apt install default-jdk-headless`, `conda install openjdk`)"

@@ -36,7 +36,7 @@ class Agreement:
 
 def check_against_published() -> dict[str, Agreement | str]:
     """For each published metric, how ours agrees, or why it could not run."""
-    from simtl.downloads import fetch
+    from simtl.files.downloads import fetch
 
     table = read_table(fetch(URL, scoring_folder() / FILE, None), ["mrefs"])
     columns = {name.removeprefix(PREFIX): name for name in table.columns if name.startswith(PREFIX)}

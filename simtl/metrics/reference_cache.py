@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simtl.storage import atomic, cache_dir
+from simtl.files import atomic, cache_dir
 
 MOST_KEPT = 8  # sets of references, for each kind of work
 

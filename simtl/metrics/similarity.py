@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from transformers import AutoModel
 from transformers.utils import logging
 
-from simtl.file_index import file_digests
+from simtl.files.digests import file_digests
 from simtl.metrics.bert import CaptionEncoder, loading
 from simtl.metrics.measure import Floats
 from simtl.metrics.reference_cache import cached

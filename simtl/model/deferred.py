@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from simtl.kernels import linear
+from simtl.fast.kernels import linear
 
 Notes = list[tuple[Tensor, Tensor]]
 

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from simtl.kernels import PackedLinear, draw_dropout, dropout, packs_in_place
+from simtl.fast.kernels import PackedLinear, draw_dropout, dropout, packs_in_place
 from simtl.model.conv_linear import ConvLinear
 from simtl.model.deferred import Reused, forgetting
 

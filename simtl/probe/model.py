@@ -18,6 +18,7 @@ from simtl.captioning.seen import uses
 from simtl.checkpoint.folder import SEEN_AUDIO, WEIGHTS
 from simtl.encoders import AudioEncoder, FeatureCache, Frames
 from simtl.errors import SimtlError
+from simtl.files import atomic, expand, save_text
 from simtl.hardware import Hardware, choose_hardware
 from simtl.manifest import Clip
 from simtl.metrics.measure import Floats
@@ -35,7 +36,6 @@ from simtl.probe.nets import Net, NetSettings
 from simtl.probe.recipes import Recipe
 from simtl.probe.settings import ProbeSettings
 from simtl.probe.windows import cut, decide, duration, join_windows, sliding_spans
-from simtl.storage import atomic, expand, save_text
 
 FORMAT_VERSION = 1
 CONFIG = "probe.json"

@@ -6,8 +6,8 @@ from itertools import product
 
 from simtl.encoders import audio_encoder_names
 from simtl.errors import SimtlError
+from simtl.files import expand
 from simtl.probe.nets import NetSettings
-from simtl.storage import expand
 
 LOG_MEL, SPECTRAL = "log-mel", "spectral"
 TENSOR_HEADS = ("tensor", "tensor-residual", "tensor-averaged", "tensor-averaged-residual")

@@ -11,12 +11,12 @@ import numpy as np
 
 from simtl.data.folders import is_writable
 from simtl.errors import SimtlError, some_of
+from simtl.files import atomic, save_text
 from simtl.manifest.writing import inert_path, inert_text, save_rows
 from simtl.metrics.measure import Floats
 from simtl.probe.comparison import Comparison, Outcome
 from simtl.probe.nets import plot_filters
 from simtl.probe.windows import decide
-from simtl.storage import atomic, save_text
 
 REQUEST, SCORES = "request.json", "scores.json"
 RECALL, PREDICTIONS = "recall.csv", "predictions.csv"

@@ -9,14 +9,14 @@ from statistics import median
 from typing import Any
 
 from simtl.captioning.seen import file_marks, marks
-from simtl.captioning.testing import missing_clips
 from simtl.checkpoint import normalise
 from simtl.data import prepare_audiocaps, prepare_clotho
 from simtl.encoders import AudioEncoder, FeatureCache
 from simtl.errors import SimtlError, some_of
+from simtl.evaluation.testing import missing_clips
+from simtl.files import cache_dir
 from simtl.manifest import SPLITS, Clip, hold_out_validation, read_manifest, with_splits
 from simtl.progress import note
-from simtl.storage import cache_dir
 from simtl.training.leaks import leaked_into_training, learned_before
 from simtl.training.settings import DataSettings
 

@@ -12,10 +12,10 @@ from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from safetensors import SafetensorError
 from torch import Tensor
 
-from simtl.captioning.speaker import Speaker
-from simtl.captioning.testing import caption_cached
+from simtl.captioning.generator import Generator
 from simtl.checkpoint import Checkpoint, read_config, save_checkpoint
 from simtl.errors import SimtlError
+from simtl.evaluation.testing import caption_cached
 from simtl.manifest import Clip
 from simtl.metrics import NGRAM_METRICS, evaluate
 from simtl.progress import note, track
@@ -161,9 +161,9 @@ class Loop(LightningModule):
         """Each process captions its share, and all get all."""
         processes = self.trainer.world_size
         beams_only = replace(self.checkpoint.config.decoding, samples=0)  # a tenth of the work
-        speaker = Speaker(self.checkpoint, self.hardware, beams_only)
+        generator = Generator([self.checkpoint], self.hardware, beams_only)
         share = self.validation[self.global_rank :: processes]
-        shares = self._from_all(caption_cached(speaker, self.batches.audio, share))
+        shares = self._from_all(caption_cached(generator, self.batches.audio, share))
         return [shares[i % processes][i // processes] for i in range(len(self.validation))]
 
     def _from_all(self, own: T) -> list[T]:

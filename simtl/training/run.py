@@ -9,14 +9,14 @@ from pathlib import Path
 import torch
 
 from simtl.captioning import Captioner
-from simtl.captioning.testing import Report, missing_clips, score_clips
 from simtl.checkpoint import load_checkpoint
 from simtl.encoders import FeatureCache, TextCache, load_audio_encoder, load_text_encoder
 from simtl.errors import SimtlError
+from simtl.evaluation.testing import Report, missing_clips, score_clips
+from simtl.files import expand
 from simtl.hardware import choose_hardware
 from simtl.manifest import Clip
 from simtl.progress import note
-from simtl.storage import expand
 from simtl.training.batches import Batches
 from simtl.training.corpus import Corpus, build_corpus, read_sources
 from simtl.training.run_folder import RunFolder

@@ -12,7 +12,7 @@ import torch
 from filelock import FileLock, Timeout
 
 from simtl.errors import SimtlError, some_of
-from simtl.storage import atomic, expand, save_text
+from simtl.files import atomic, expand, save_text
 from simtl.training.settings import Settings
 
 PACKAGES = ("simtl", "torch", "transformers", "lightning", "av", "soxr")

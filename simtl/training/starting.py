@@ -16,8 +16,8 @@ from simtl.checkpoint import (
 from simtl.encoders import AudioEncoder, TextEncoder
 from simtl.encoders.weights import load_strictly
 from simtl.errors import SimtlError
+from simtl.files import expand
 from simtl.model import BartConfig, SimTLNet
-from simtl.storage import expand
 from simtl.training.corpus import Corpus
 from simtl.training.run_folder import changes
 from simtl.training.settings import Settings

@@ -9,8 +9,8 @@ from simtl.audit import audit
 from simtl.audit.fingerprint import fingerprint
 from simtl.audit.interventions import round_trip
 from simtl.audit.matching import find_matches
+from simtl.files import cache_dir
 from simtl.manifest import Clip, write_manifest
-from simtl.storage import cache_dir
 from tests import toy
 
 RATE = 16_000

@@ -8,9 +8,9 @@ import torch
 import simtl
 from simtl.audio import read_audio, write_audio
 from simtl.captioning import CaptionError
-from simtl.captioning.testing import caption_cached
 from simtl.checkpoint import normalise
 from simtl.encoders import FeatureCache
+from simtl.evaluation.testing import caption_cached
 from simtl.manifest import read_manifest
 from tests import toy
 from tests.recordings import kind_of
@@ -44,7 +44,7 @@ def test_a_clip_alone_and_beside_a_longer_one_gets_the_same_caption(captioner):
 def test_a_clip_through_the_cache_and_straight_from_the_file_gets_the_same_caption(
     captioner, unseen
 ):
-    cached = caption_cached(captioner.speaker, FeatureCache(captioner.encoder), unseen)
+    cached = caption_cached(captioner.generator, FeatureCache(captioner.encoder), unseen)
     assert cached == [caption.text for caption in captioner.caption(c.path for c in unseen)]
 
 

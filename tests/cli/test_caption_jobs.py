@@ -6,7 +6,7 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 from simtl.audio import write_audio
-from simtl.captioning import speaker
+from simtl.captioning import generator
 from simtl.cli.output import open_output
 from simtl.encoders import AudioEncoder
 from tests import toy
@@ -34,7 +34,7 @@ def heard(monkeypatch):
 
     original, hear.count, hear.then = AudioEncoder.hear, 0, lambda: None
     monkeypatch.setattr(AudioEncoder, "hear", hear)
-    monkeypatch.setitem(speaker.ROWS_AT_ONCE, "cpu", 8)
+    monkeypatch.setitem(generator.ROWS_AT_ONCE, "cpu", 8)
     return hear
 
 

@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 import py7zr
 
-from simtl import downloads
 from simtl.audio import write_audio
 from simtl.data import audiocaps, clotho, synthesis
+from simtl.files import downloads
 from tests.loopback import md5, serve
 
 LABELS = list(synthesis.KINDS)

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from simtl import kernels
+from simtl.fast import kernels
 from simtl.model import Inference, Training
 from simtl.model.bart import Bart
 from simtl.model.config import BartConfig

@@ -2,7 +2,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from simtl import kernels
+from simtl.fast import kernels
 from simtl.model import Training
 
 

@@ -38,7 +38,7 @@ def test_choosing_among_trained_tokens_gives_the_whole_vocabularys_captions(mode
     whole, sounds = simtl.load(model, precision="fp32"), [toy.sound(k) for k in toy.CAPTIONS]
     decoding = replace(whole.config.decoding, trained_tokens_only=True)
     narrow = Captioner(whole.checkpoint, whole.encoder, decoding)
-    assert narrow.speaker.vocabulary.size < 40 < 50_000 < whole.speaker.vocabulary.size
+    assert narrow.generator.vocabulary.size < 40 < 50_000 < whole.generator.vocabulary.size
     said = [[c.text for c in captioner.caption(sounds, toy.RATE)] for captioner in (narrow, whole)]
     assert said[0] == said[1]
     assert len(set(said[0])) == 3

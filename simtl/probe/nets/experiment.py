@@ -9,9 +9,9 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from simtl.errors import SimtlError
+from simtl.files import expand
 from simtl.probe.nets.settings import NetSettings
 from simtl.probe.overrides import build_settings
-from simtl.storage import expand
 
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("experiments/*.yaml"))}
 

@@ -12,12 +12,12 @@ from torch import Tensor, nn
 
 from simtl.audio import Samples
 from simtl.errors import SimtlError
+from simtl.files import cache_dir
 from simtl.hardware import Hardware
 from simtl.probe.nets.net import Net
 from simtl.probe.nets.settings import NetSettings
 from simtl.probe.nets.windows import TrainingWindows
 from simtl.progress import track
-from simtl.storage import cache_dir
 
 WARM_UP = 0.1  # the share of the cosine schedule that rises
 MOMENTUM = 0.9

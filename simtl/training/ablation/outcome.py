@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from simtl.captioning import Captioner
-from simtl.captioning.testing import score_clips
 from simtl.encoders import FeatureCache
 from simtl.errors import SimtlError
-from simtl.file_index import file_digests
+from simtl.evaluation.testing import score_clips
+from simtl.files import expand, save_text
+from simtl.files.digests import file_digests
 from simtl.manifest import Clip
-from simtl.storage import expand, save_text
 from simtl.training.run import train
 from simtl.training.run_folder import RunFolder
 from simtl.training.settings import Settings
@@ -81,9 +81,11 @@ def modality_gap(audio: Tensor, text: Tensor, owners: Tensor) -> dict[str, float
 
 
 def _embed(captioner: Captioner, clips: list[Clip]) -> tuple[Tensor, Tensor]:
-    cache, speaker = FeatureCache(captioner.encoder), captioner.speaker
-    batches = (clips[i : i + speaker.batch_size] for i in range(0, len(clips), speaker.batch_size))
-    audio = [speaker.embed([cache.get(clip.path).values for clip in batch]) for batch in batches]
+    cache, generator = FeatureCache(captioner.encoder), captioner.generator
+    batches = (
+        clips[i : i + generator.batch_size] for i in range(0, len(clips), generator.batch_size)
+    )
+    audio = [generator.embed([cache.get(clip.path).values for clip in batch]) for batch in batches]
     return torch.cat(audio), captioner.embed_text(c for clip in clips for c in clip.captions)
 
 

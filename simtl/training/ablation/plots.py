@@ -9,7 +9,7 @@ from statistics import fmean
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from simtl.storage import atomic
+from simtl.files import atomic
 from simtl.training.ablation.outcome import Outcome
 from simtl.training.ablation.summary import TESTED, Row
 

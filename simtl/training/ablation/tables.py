@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from simtl.files import save_text
 from simtl.manifest.writing import inert_text, save_rows
 from simtl.metrics import METRICS
 from simtl.progress import printable
-from simtl.storage import save_text
 from simtl.training.ablation.summary import TESTED, Row
 
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from simtl import file_index
 from simtl.errors import SimtlError
-from simtl.file_index import file_digests, remembered
+from simtl.files import digests as file_index
+from simtl.files.digests import file_digests, remembered
 
 
 @pytest.fixture
@@ -75,7 +75,7 @@ def test_an_interrupted_run_keeps_its_work(files):
 
 def test_processes_share_the_index_and_keep_it_small(files, tmp_path):
     script = (
-        "import sys; from pathlib import Path; from simtl import file_index\n"
+        "import sys; from pathlib import Path; from simtl.files import digests as file_index\n"
         "file_index.MOST_PARTS = 4\n"
         "for name in sys.argv[1:]: file_index.remembered('text', [Path(name)], Path.read_text)"
     )

@@ -15,8 +15,9 @@ from functools import cache
 from pathlib import Path
 
 from simtl.errors import SimtlError, attempt
+from simtl.files.outputs import atomic
+from simtl.files.paths import cache_dir
 from simtl.progress import track
-from simtl.storage import atomic, cache_dir
 
 SAVE_EVERY = 2000  # files: the most work that a killed run loses
 MOST_PARTS = 64  # beyond this many, the index's files are merged into one

@@ -10,15 +10,15 @@ from itertools import islice
 from pathlib import Path
 
 from simtl.captioning.captioner import Captioner
+from simtl.captioning.generator import Generator
 from simtl.captioning.seen import uses
-from simtl.captioning.speaker import Speaker
 from simtl.encoders import EXTRA_CAPTION_DATA, HEARD_AUDIOCAPS, AudioEncoder, FeatureCache
 from simtl.errors import SimtlError, attempt, some_of
+from simtl.files import save_text
 from simtl.manifest import SPLITS, Clip, missing_audio, read_manifest, write_predictions
 from simtl.manifest.splits import split_names
 from simtl.metrics import Scores, Yardstick, evaluate, yardsticks
 from simtl.progress import track
-from simtl.storage import save_text
 
 YOUTUBE_ID = re.compile(r"[\w-]{11}")
 
@@ -88,7 +88,7 @@ def score_clips(
     if not good:
         cause = next(iter(bad.values()), f"{clips[0].path} does not exist: check the paths")
         raise SimtlError(f"none of the {len(clips)} clips has usable audio. {cause}")
-    captions = caption_cached(captioner.speaker, cache, track(good, "Captioning"))
+    captions = caption_cached(captioner.generator, cache, track(good, "Captioning"))
     references = [clip.captions for clip in good]
     notes = _caveats(captioner, good)
     if missing:
@@ -104,11 +104,11 @@ def score_clips(
     )
 
 
-def caption_cached(speaker: Speaker, cache: FeatureCache, clips: Iterable[Clip]) -> list[str]:
+def caption_cached(generator: Generator, cache: FeatureCache, clips: Iterable[Clip]) -> list[str]:
     frames = (cache.get(clip.path) for clip in clips)
     captions: list[str] = []
-    while batch := list(islice(frames, speaker.batch_size)):
-        captions += [found[0][0] for found in speaker.describe(batch)]
+    while batch := list(islice(frames, generator.batch_size)):
+        captions += [found[0][0] for found in generator.generate(batch)]
     return captions
 
 

@@ -9,9 +9,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from simtl import downloads
-from simtl.downloads import fetch
 from simtl.errors import SimtlError
+from simtl.files import downloads
+from simtl.files.downloads import fetch
 from tests.loopback import md5, serve
 
 CONTENT = random.Random(0).randbytes(50_000)

@@ -15,9 +15,9 @@ from rich import progress
 from rich.console import Console
 
 from simtl.errors import SimtlError
-from simtl.file_index import file_digests
+from simtl.files.digests import file_digests
+from simtl.files.paths import expand
 from simtl.progress import note, printable
-from simtl.storage import expand
 
 PATIENCE_SECONDS = 30.0  # a connection that brings under LEAST_BYTES in this long is dropped
 LEAST_BYTES = 1024

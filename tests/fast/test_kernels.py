@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from simtl import kernels
+from simtl.fast import kernels
 
 
 @pytest.mark.parametrize("packed", [False, torch.backends.mkldnn.is_available()])

@@ -18,12 +18,17 @@ ROWS_AT_ONCE = {"cpu": 128, "cuda": 1024}  # clips times beams or samples
 Search = Callable[..., list[list[Hypothesis]]]
 
 
-class Speaker:
+class Generator:
     """Keeps packed copies of the weights, so training makes a new one for each validation."""
 
     def __init__(
-        self, checkpoint: Checkpoint, hardware: Hardware, decoding: DecodingConfig | None = None
+        self,
+        checkpoints: Sequence[Checkpoint],
+        hardware: Hardware,
+        decoding: DecodingConfig | None = None,
+        accelerate: bool = True,
     ) -> None:
+        [checkpoint] = checkpoints
         self.decoding = decoding or checkpoint.config.decoding
         checkpoint.model.to(hardware.device)
         self.model, self.vocabulary = checkpoint.for_decoding(self.decoding)
@@ -32,7 +37,7 @@ class Speaker:
         self.batch_size = ROWS_AT_ONCE[hardware.device.type] // rows
 
     @torch.inference_mode()
-    def describe(self, clips: Sequence[Frames]) -> list[list[Scored]]:
+    def generate(self, clips: Sequence[Frames]) -> list[list[Scored]]:
         """For up to `batch_size` clips, each one's captions and their scores, best first."""
         if not clips:
             return []

@@ -1,0 +1,1 @@
+"""A model or several systems on a split: scores, tables, error reports and submissions."""

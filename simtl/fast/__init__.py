@@ -1,0 +1,1 @@
+"""Speed, applied to ordinary modules from outside."""

@@ -1,0 +1,16 @@
+"""The cache, digests, downloads, and the one way to write an output."""
+
+from simtl.files.outputs import atomic, check_output, save_output, save_text, write_output
+from simtl.files.paths import cache_dir, expand
+from simtl.files.store import Store
+
+__all__ = [
+    "Store",
+    "atomic",
+    "cache_dir",
+    "check_output",
+    "expand",
+    "save_output",
+    "save_text",
+    "write_output",
+]

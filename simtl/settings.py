@@ -1,0 +1,98 @@
+"""Typed settings. One declaration gives a setting's default, its check and its documentation."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import Field, dataclass, field, fields
+from typing import Any, Self, TypeVar, cast
+
+from simtl.errors import SimtlError
+
+Value = TypeVar("Value")
+
+
+class InvalidSetting(SimtlError, ValueError):
+    """Its message starts with the setting's name."""
+
+
+def setting(
+    default: Value,
+    description: str,
+    least: float | None = None,
+    most: float | None = None,
+    choices: Sequence[object] = (),
+) -> Value:
+    """A field of a `Checked` dataclass. Limits are inclusive, and hold for each item of a list."""
+    facts = {"description": description, "limits": (least, most), "choices": tuple(choices)}
+    if isinstance(default, list):
+        return cast(Value, field(default_factory=default.copy, metadata=facts))
+    return field(default=default, metadata=facts)
+
+
+@dataclass
+class Checked:
+    """Settings that are checked as they are made. Rules between settings extend `check`."""
+
+    __pydantic_config__ = {"extra": "forbid", "coerce_numbers_to_str": True}  # noqa: RUF012
+
+    def __post_init__(self) -> None:
+        self.check()
+
+    def check(self) -> None:
+        for name, value, declared in self.walk():
+            (least, most), choices = declared.metadata["limits"], declared.metadata["choices"]
+            for item in value if isinstance(value, list) else [value]:
+                if choices and item not in choices:
+                    listed = ", ".join(map(str, choices))
+                    raise InvalidSetting(f"{name}={item} is unknown: choose among {listed}")
+                if least is not None and item is not None and not least <= item <= most:
+                    raise InvalidSetting(f"{name}={item} is out of range: give {least} to {most}")
+
+    def walk(self, prefix: str = "") -> Iterator[tuple[str, Any, Field[Any]]]:
+        """Every setting's dotted name, value and declaration."""
+        for declared in fields(self):
+            name, value = prefix + declared.name, getattr(self, declared.name)
+            if isinstance(value, Checked):
+                yield from value.walk(f"{name}.")
+            elif declared.metadata:
+                yield name, value, declared
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any], prefix: str = "") -> Self:
+        """From nested or dotted keys. Text such as "8" or "true" becomes the declared type."""
+        from pydantic import TypeAdapter, ValidationError  # slow to import
+
+        try:
+            return TypeAdapter(cls).validate_python(_nested(flatten(values)))
+        except ValidationError as error:
+            first = error.errors()[0]
+            name = prefix + "".join(f"{part}." for part in first["loc"] if isinstance(part, str))
+            if first["type"] == "value_error":
+                raise InvalidSetting(f"{name}{first['ctx']['error']}") from None
+            if first["type"] == "unexpected_keyword_argument":
+                raise InvalidSetting(f"there is no such setting as '{name[:-1]}'") from None
+            raise InvalidSetting(f"{name[:-1]}={first['input']}: {first['msg'].lower()}") from None
+
+    def updated(self, changes: Mapping[str, Any], prefix: str = "") -> Self:
+        """A copy with these changes, given as for `from_dict`."""
+        current = {name: value for name, value, _ in self.walk()}
+        return self.from_dict(current | flatten(changes), prefix)
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """{"train": {"lr": 1}} -> {"train.lr": 1}"""
+    flat: dict[str, Any] = {}
+    for name, value in values.items():
+        nested = isinstance(value, Mapping)
+        flat |= flatten(value, f"{prefix}{name}.") if nested else {f"{prefix}{name}": value}
+    return flat
+
+
+def _nested(flat: Mapping[str, Any]) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for name, value in flat.items():
+        *sections, last = name.split(".")
+        branch = tree
+        for section in sections:
+            if not isinstance(branch := branch.setdefault(section, {}), dict):
+                raise InvalidSetting(f"there is no such setting as '{name}'")
+        branch[last] = value
+    return tree
