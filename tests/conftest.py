@@ -21,6 +21,15 @@ def shared():
     return SHARED
 
 
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def device(request):
+    import torch
+
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs an NVIDIA GPU")
+    return request.param
+
+
 @dataclass
 class Outcome:
     status: int
