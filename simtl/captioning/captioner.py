@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from numbers import Number
@@ -23,6 +23,7 @@ from simtl.checkpoint import Checkpoint, DecodingConfig, normalise
 from simtl.encoders import AudioEncoder, Frames, TextEncoder, encode_audio, load_text_encoder
 from simtl.errors import SimtlError
 from simtl.files import expand
+from simtl.model import SimTLNet
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Audio: TypeAlias = PathLike | np.ndarray[Any, Any] | Tensor
@@ -33,16 +34,25 @@ def _raise(error: SimtlError) -> NoReturn:
 
 
 class Captioner:
+    """Several checkpoints on one audio encoder are an ensemble. The first gives the embeddings."""
+
     def __init__(
         self,
-        checkpoint: Checkpoint,
+        checkpoints: Checkpoint | Sequence[Checkpoint],
         encoder: AudioEncoder,
         decoding: DecodingConfig | None = None,
         text_weights: str | None = None,
+        accelerate: bool = True,
     ) -> None:
-        self.checkpoint, self.config, self.encoder = checkpoint, checkpoint.config, encoder
-        self.generator = Generator([checkpoint], encoder.hardware, decoding)
-        self.text_weights = text_weights
+        self.checkpoints = [checkpoints] if isinstance(checkpoints, Checkpoint) else [*checkpoints]
+        self.checkpoint, self.config = self.checkpoints[0], self.checkpoints[0].config
+        self.encoder, self.text_weights = encoder, text_weights
+        self.generator = Generator(self.checkpoints, encoder.hardware, decoding, accelerate)
+
+    @property
+    def model(self) -> SimTLNet:
+        """The network, in eval mode. Loaded with `accelerate=False`, it is all plain modules."""
+        return self.generator.model
 
     @overload
     def caption(self, audio: Audio, sample_rate: float | None = None) -> Caption: ...  # type: ignore[overload-overlap]
@@ -167,10 +177,11 @@ class Captioner:
     def fingerprint(self) -> str:
         """Of all that is in the model's folder, and of the device and precision."""
         digest, hardware = hashlib.sha256(), self.encoder.hardware
-        words = self.checkpoint.vocabulary.tokenizer.to_str()
-        digest.update(f"{self.config} {hardware} {words}".encode())
-        for tensor in self.checkpoint.model.state_dict().values():
-            digest.update(tensor.flatten().view(torch.uint8).numpy(force=True).data)
+        for checkpoint in self.checkpoints:
+            words = checkpoint.vocabulary.tokenizer.to_str()
+            digest.update(f"{checkpoint.config} {hardware} {words}".encode())
+            for tensor in checkpoint.model.state_dict().values():
+                digest.update(tensor.flatten().view(torch.uint8).numpy(force=True).data)
         return digest.hexdigest()
 
     def _hear(

@@ -2,8 +2,9 @@
 
 import os
 import re
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from simtl.captioning.captioner import Captioner, PathLike
 from simtl.checkpoint import load_checkpoint, read_config
@@ -18,21 +19,41 @@ HUB_ID = re.compile(r"(\w[\w.-]*)/\w[\w.-]*", re.ASCII)
 
 
 def load(
-    folder: PathLike,
+    model: PathLike | Sequence[PathLike] = "builtin",
     *,
     device: str = "auto",
     precision: str = "auto",
+    accelerate: bool = True,
+    decoding: Mapping[str, Any] | None = None,
     beams: int | None = None,
     encoder_weights: PathLike | None = None,
     text_encoder: PathLike | None = None,
 ) -> Captioner:
-    """Open a trained model: a folder, or a hub id such as "owner/name".
+    """Open the built-in model, a folder, or a hub id such as "owner/name". A list is an ensemble.
 
+    `decoding` changes the model's own settings, as in {"samples": 16}.
     `encoder_weights` and `text_encoder` say where its frozen encoders now lie.
     """
+    names = [model] if isinstance(model, str | os.PathLike) else list(model)
+    if not names:
+        raise SimtlError("the list of models is empty: give at least one")
+    changes = dict(decoding or {})
+    if beams is not None and str(changes.setdefault("beams", beams)) != str(beams):
+        raise SimtlError(f"beams is given as {beams} and as {changes['beams']}: give it once")
     hardware = choose_hardware(device, precision)
-    checkpoint = load_checkpoint(_locate(folder))
-    [record], decoding = checkpoint.config.audio_encoders, checkpoint.config.decoding
+    checkpoints = [load_checkpoint(_locate(name)) for name in names]
+    folder, settings = names[0], checkpoints[0].config.decoding
+    if changes:
+        settings = settings.updated(changes, "decoding.")
+    [record] = checkpoints[0].config.audio_encoders
+    for name, checkpoint in zip(names, checkpoints, strict=True):
+        [other] = checkpoint.config.audio_encoders
+        if other.fingerprint != record.fingerprint:
+            found = f"'{other.name}'" if other.name != record.name else "other weights of it"
+            raise SimtlError(
+                f"{folder} uses the encoder '{record.name}', and {name} uses {found}: "
+                "give an ensemble models that were trained on the same audio encoder"
+            )
     weights = record.weights if encoder_weights is None else os.fspath(encoder_weights)
     try:
         encoder = load_audio_encoder(record.name, hardware, weights)
@@ -44,10 +65,8 @@ def load(
             f"{folder} was trained on other '{record.name}' weights than "
             f"{weights or 'the published ones'}: give the right ones with --encoder-weights"
         )
-    if beams is not None:
-        decoding = replace(decoding, beams=beams)
     text_weights = None if text_encoder is None else os.fspath(text_encoder)
-    return Captioner(checkpoint, encoder, decoding, text_weights)
+    return Captioner(checkpoints, encoder, settings, text_weights, accelerate)
 
 
 def _locate(model: PathLike) -> Path:

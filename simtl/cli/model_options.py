@@ -1,8 +1,13 @@
 """The options of every command that opens a trained model."""
 
+from collections.abc import Iterable
 from typing import Annotated
 
 import typer
+
+from simtl.errors import SimtlError
+
+DECODING = "decoding."
 
 ModelOption = Annotated[
     str,
@@ -10,8 +15,26 @@ ModelOption = Annotated[
         "--model", help="A folder that `simtl train` wrote, or a Hugging Face id.", metavar="DIR"
     ),
 ]
+ModelsOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--model",
+        help="builtin (the default), builtin-whisper, a folder that `simtl train` wrote, or a "
+        "Hugging Face id. Repeat it for an ensemble.",
+        metavar="MODEL",
+    ),
+]
+SettingsArgument = Annotated[
+    list[str] | None,
+    typer.Argument(help="Such as decoding.samples=16.", metavar="[decoding.KEY=VALUE]..."),
+]
+OverwriteOption = Annotated[
+    bool, typer.Option("--overwrite", help="Replace an output that already exists.")
+]
 DeviceOption = Annotated[str, typer.Option("--device", help="auto, cpu or cuda.")]
-PrecisionOption = Annotated[str, typer.Option("--precision", help="auto, fp32 or bf16.")]
+PrecisionOption = Annotated[
+    str, typer.Option("--precision", help="auto, fp32, bf16 or, on a CPU, int8.")
+]
 BeamsOption = Annotated[int | None, typer.Option("--beams", help="By default, as in training.")]
 WeightsOption = Annotated[
     str | None,
@@ -30,3 +53,27 @@ QuietOption = Annotated[
 
 def given(**settings: float | None) -> dict[str, float]:
     return {name: value for name, value in settings.items() if value is not None}
+
+
+def models(option: list[str] | None) -> list[str]:
+    return option or ["builtin"]
+
+
+def split_decoding(arguments: Iterable[str]) -> tuple[list[str], dict[str, str]]:
+    """The other arguments, and the `decoding.KEY=VALUE` among them as `load` takes them."""
+    others, changes = [], dict[str, str]()
+    for argument in arguments:
+        name, equals, value = argument.partition("=")
+        if not (equals and name.startswith(DECODING)):
+            others.append(argument)
+        elif changes.setdefault(name.removeprefix(DECODING), value) != value:
+            raise SimtlError(f"{name} is given twice, with different values: give it once")
+    return others, changes
+
+
+def decoding(arguments: list[str] | None) -> dict[str, str]:
+    """A `SettingsArgument`, as `load` takes it."""
+    others, changes = split_decoding(arguments or [])
+    if others:
+        raise SimtlError(f"'{others[0]}' is not a decoding setting: write decoding.KEY=VALUE")
+    return changes
