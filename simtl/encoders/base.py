@@ -1,6 +1,8 @@
 """What an audio encoder provides, and the rules about time that all of them share."""
 
 import math
+import os
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Self
@@ -13,8 +15,10 @@ from simtl.audio import Samples, read_audio
 from simtl.audio.mel import SpecAugment
 from simtl.encoders.frames import Frames, resample_steps
 from simtl.encoders.packing import pack
-from simtl.errors import SimtlError
+from simtl.errors import SimtlError, attempt
+from simtl.files.digests import file_digests
 from simtl.hardware import Hardware
+from simtl.manifest import Clip
 
 EXTRA_CAPTION_DATA, HEARD_AUDIOCAPS = "extra caption data", "heard AudioCaps"
 FRAMES_A_SECOND = 10  # denser frames are averaged down to this
@@ -28,6 +32,8 @@ class AudioEncoder(nn.Module):
     fingerprint: str  # of the weights and settings; stored in checkpoints, so it must never drift
     caveats: frozenset[str] = frozenset()
     augments = True  # whether `forward` applies SpecAugment
+    reads_audio = True  # False where features are looked up, and the audio need not exist
+    cached = True  # False where computing features costs less than reading them back
     packable = False  # whether its nn.Linear layers may be swapped for faster ones
 
     window_seconds = 30.0  # longer clips are cut into windows
@@ -55,8 +61,24 @@ class AudioEncoder(nn.Module):
         return F.pad(wave, (0, max(0, missing)))
 
     def source(self, path: Path) -> Path:
-        """The file whose bytes decide a clip's features."""
+        """The file that a clip's features come from, which need not be its audio."""
         return path
+
+    def digests(self, paths: Sequence[Path]) -> list[str | SimtlError]:
+        """A hex digest of all that decides each clip's features, or what is wrong with the clip."""
+        sources = [attempt(self.source, path) for path in paths]
+        digests = iter(file_digests([source for source in sources if isinstance(source, Path)]))
+        return [next(digests) if isinstance(source, Path) else source for source in sources]
+
+    def missing(self, clips: Sequence[Clip]) -> list[Clip]:
+        """The clips for which this encoder has nothing to read."""
+        sources = (attempt(self.source, clip.path) for clip in clips)
+        # Unlike Path.is_file, isfile also answers for a name that is too long for the file system.
+        return [
+            clip
+            for clip, source in zip(clips, sources, strict=True)
+            if isinstance(source, SimtlError) or not os.path.isfile(source)  # noqa: PTH113
+        ]
 
     def read(self, path: Path) -> Samples:
         return read_audio(path, self.sample_rate)

@@ -9,7 +9,6 @@ from simtl.encoders.extraction import read_ahead
 from simtl.encoders.frames import Frames
 from simtl.encoders.store import Store
 from simtl.errors import SimtlError, attempt
-from simtl.files.digests import file_digests
 from simtl.progress import track
 
 
@@ -22,6 +21,9 @@ class FeatureCache:
 
     def fill(self, paths: Sequence[Path], views: Sequence[int] = (0,)) -> dict[Path, SimtlError]:
         """Compute what is missing, and return the files that cannot be used."""
+        if not self.encoder.cached:
+            results = ((path, attempt(self.encoder.read, path)) for path in paths)
+            return {path: error for path, error in results if isinstance(error, SimtlError)}
         bad: dict[Path, SimtlError] = {}
         to_do: dict[Path, str] = {}
         for path, digest in zip(paths, self.digests(paths), strict=True):
@@ -48,6 +50,8 @@ class FeatureCache:
 
     def get(self, path: Path, view: int = 0) -> Frames:
         """A missing or damaged entry is computed again. Safe in any thread or process."""
+        if not self.encoder.cached:
+            return self.encoder.hear(self.encoder.read(path))
         digest = self._digest(path)
         frames = self.store.read(self._key(digest, view))
         return frames or self._compute(self.encoder.read(path), digest, view)
@@ -68,9 +72,7 @@ class FeatureCache:
         return f"{digest[:32]}.{view if self.encoder.augments else 0}"
 
     def digests(self, paths: Sequence[Path]) -> list[str | SimtlError]:
-        sources = [attempt(self.encoder.source, path) for path in paths]
-        digests = iter(file_digests([source for source in sources if isinstance(source, Path)]))
-        return [next(digests) if isinstance(source, Path) else source for source in sources]
+        return self.encoder.digests(paths)
 
     def _digest(self, path: Path) -> str:
         [digest] = self.digests([path])

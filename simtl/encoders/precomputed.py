@@ -13,10 +13,20 @@ from simtl.errors import SimtlError
 from simtl.files import expand
 
 
-class Precomputed(AudioEncoder):
-    sample_rate = 16_000  # never used: the audio is not opened
-    augments = False
+class StoredFeatures(AudioEncoder):
+    """`read` gives a clip's (frames, width) instead of its samples."""
 
+    sample_rate = 16_000  # never used: the audio is not opened
+    augments = reads_audio = cached = False
+
+    def hear(self, samples: Samples, seed: int | None = None) -> Frames:
+        if samples.ndim != 2:
+            raise SimtlError("this model reads precomputed features, not sound: give a clip's path")
+        values = torch.from_numpy(samples).to(self.hardware.dtype).float()
+        return Frames(values, (torch.arange(len(values)) + 0.5) / FRAMES_A_SECOND)  # nominal times
+
+
+class Precomputed(StoredFeatures):
     def __init__(self, weights: str | None = None) -> None:
         super().__init__()
         self.folder = expand(weights or "").absolute()
@@ -64,12 +74,6 @@ class Precomputed(AudioEncoder):
                 "save all features as (frames, width)"
             )
         return values
-
-    def hear(self, samples: Samples, seed: int | None = None) -> Frames:
-        if samples.ndim != 2:
-            raise SimtlError("this model reads precomputed features, not sound: give a clip's path")
-        values = torch.from_numpy(samples).to(self.hardware.dtype).float()
-        return Frames(values, (torch.arange(len(values)) + 0.5) / FRAMES_A_SECOND)  # nominal times
 
 
 def _load(file: Path) -> Samples:

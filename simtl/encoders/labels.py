@@ -1,0 +1,104 @@
+"""AudioSet's 527 classes, and a clip's true labels standing in for its audio."""
+
+import csv
+import hashlib
+import re
+import sys
+from collections.abc import Sequence
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+
+from simtl.audio import Samples
+from simtl.encoders.precomputed import StoredFeatures
+from simtl.errors import SimtlError, attempt
+from simtl.files import cache_dir, expand
+
+SEGMENTS = "unbalanced_train_segments.csv"  # every AudioCaps clip is in this one
+URL = f"https://storage.googleapis.com/us_audioset/youtube_corpus/v1/csv/{SEGMENTS}"
+# An id may itself start with Y, so a name such as Yabcdefghijk_30 is tried both ways.
+VIDEO_IN_NAME = [re.compile(rf"{prefix}([\w-]{{11}})[_.]", re.ASCII) for prefix in ("", "Y")]
+
+
+@cache
+def audioset_classes() -> dict[str, str]:
+    """Each class's id and name, in the order of AudioSet's class_labels_indices.csv."""
+    lines = files(__package__).joinpath("audioset_classes.tsv").read_text("utf-8").splitlines()
+    return dict(line.split("\t") for line in lines if not line.startswith("#"))
+
+
+class AudioSetLabels(StoredFeatures):
+    """One frame of zeros and ones, found by the YouTube id in the clip's file name."""
+
+    fingerprint = "audioset-labels-1"  # whichever rows the file has, a column means the same
+
+    def __init__(self, weights: str | None = None) -> None:
+        super().__init__()
+        self.columns = {label: column for column, label in enumerate(audioset_classes())}
+        self.width = len(self.columns)
+        self.file = expand(weights).absolute() if weights else _download()
+        try:
+            self.labels = _read_segments(self.file)
+        except SimtlError:
+            if not weights:  # a proxy's login page, say
+                self.file.unlink(missing_ok=True)
+            raise
+
+    def source(self, path: Path) -> Path:
+        self._video(path)
+        return self.file
+
+    def digests(self, paths: Sequence[Path]) -> list[str | SimtlError]:
+        """The video counts too: two clips with equal labels are not the same clip."""
+
+        def digest(path: Path) -> str:
+            video = self._video(path)
+            labels = sorted(self.labels[video].split(","))
+            return hashlib.sha256(" ".join([video, *labels]).encode()).hexdigest()
+
+        return [attempt(digest, path) for path in paths]
+
+    def read(self, path: Path) -> Samples:
+        values = np.zeros((1, self.width), np.float32)
+        values[0, [self.columns[label] for label in self.labels[self._video(path)].split(",")]] = 1
+        return values
+
+    def _video(self, path: Path) -> str:
+        for pattern in VIDEO_IN_NAME:
+            if (match := pattern.match(f"{path.name}.")) and match[1] in self.labels:
+                return match[1]
+        raise SimtlError(
+            f"{path.name} has no labels in {self.file}: "
+            "a clip's file name must start with the YouTube id of one of its rows"
+        )
+
+
+def _download() -> Path:
+    from simtl.files.downloads import fetch  # slow to import, and a user's file never needs it
+
+    return fetch(URL, cache_dir() / "weights" / SEGMENTS, None)
+
+
+def _read_segments(path: Path) -> dict[str, str]:
+    """Each video's class ids, joined by commas. Equal lists share one string: there are 2M rows."""
+    fix = f"give one of AudioSet's segment files, such as {SEGMENTS}"
+    labels: dict[str, str] = {}
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            for row in csv.reader(file, skipinitialspace=True):
+                if any(row) and not row[0].startswith("#"):
+                    # A spreadsheet gives each class a cell of its own, and leaves the quotes in.
+                    labels[row[0]] = sys.intern(",".join(row[3:]).strip('", '))
+    except OSError as error:
+        raise SimtlError(f"{path} cannot be read ({error.strerror}): {fix}") from error
+    except (UnicodeError, csv.Error) as error:
+        raise SimtlError(f"{path} is not a CSV file in UTF-8: {fix}") from error
+    if not labels:
+        raise SimtlError(f"{path} has no rows: {fix}")
+    unknown = {n for listed in set(labels.values()) for n in listed.split(",")}
+    if unknown := unknown - audioset_classes().keys():
+        video = next(v for v, listed in labels.items() if unknown.intersection(listed.split(",")))
+        raise SimtlError(f"{path}: the row of {video[:20]} does not end in class ids: {fix}")
+    return labels
