@@ -3,6 +3,7 @@
 from simtl.audio.decode import read_audio, stream_audio
 from simtl.audio.files import AUDIO_SUFFIXES, find_audio, write_audio
 from simtl.audio.samples import LONGEST_SECONDS, SHORTEST_SECONDS, Samples, prepare_samples
+from simtl.audio.windows import half_overlap_spans
 
 __all__ = [
     "AUDIO_SUFFIXES",
@@ -10,6 +11,7 @@ __all__ = [
     "SHORTEST_SECONDS",
     "Samples",
     "find_audio",
+    "half_overlap_spans",
     "prepare_samples",
     "read_audio",
     "stream_audio",

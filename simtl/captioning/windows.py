@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simtl.audio import Samples
-from simtl.errors import SimtlError
+from simtl.settings import Checked, setting
 
 TICKS_A_SECOND = 20  # levels are measured, and cuts made, this often
 DEAD_DB = -75.0  # digital silence and dither, which say nothing about the background
@@ -21,17 +21,11 @@ FILL_DB, FILL_BELOW_DB = -60.0, 20.0  # the noise around a short sound: at most,
 SPARE_SECONDS = 0.2  # a ten-second clip with a codec's padding is still one window
 
 
-@dataclass(frozen=True)
-class Windowing:
-    window: float = 10.0  # seconds that one caption describes, at most
-    pause: float = 1.0  # seconds of quiet that end a sound
-    quiet_db: float = -45.0  # of full scale: a steady level below it is silence
-
-    def __post_init__(self) -> None:
-        limits = {"window": (2, 60), "pause": (0.1, 60), "quiet_db": (-120, 0)}
-        for name, (least, most) in limits.items():
-            if not least <= (value := getattr(self, name)) <= most:
-                raise SimtlError(f"{name} cannot be {value}: give {least} to {most}")
+@dataclass
+class Windowing(Checked):
+    window: float = setting(10.0, "Seconds that one caption describes, at most.", 2, 60)
+    pause: float = setting(1.0, "Seconds of quiet that end a sound.", 0.1, 60)
+    quiet_db: float = setting(-45.0, "A steady level below this is silence.", -120, 0)
 
 
 class Window(NamedTuple):

@@ -70,5 +70,5 @@ def test_an_hour_needs_no_more_memory_than_six_minutes():
 
 @pytest.mark.parametrize("setting", [{"window": 0}, {"pause": np.nan}, {"quiet_db": 45}])
 def test_impossible_settings_are_refused(setting):
-    with pytest.raises(SimtlError, match=f"{next(iter(setting))} cannot be"):
+    with pytest.raises(SimtlError, match=f"{next(iter(setting))}=.* is out of range"):
         Windowing(**setting)

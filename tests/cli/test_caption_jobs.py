@@ -140,7 +140,7 @@ def test_silence_is_said_to_be_silent(caption):
         (["--format=vtt", "--top=2"], "leave out --top"),
         (["--top=3", "--beams=2"], "leave out --beams"),
         (["--window=5"], "add --timeline"),
-        (["--timeline", "--window=0"], "window cannot be"),
+        (["--timeline", "--window=0"], "window=0.0 is out of range"),
     ],
 )
 def test_options_that_cannot_go_together_get_one_line(caption, options, message):
