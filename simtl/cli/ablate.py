@@ -28,9 +28,12 @@ def ablate(
     ] = None,
     sweep: Annotated[str | None, typer.Option(help="alpha, beta, M, N or kernel.")] = None,
     rows: Annotated[
-        str | None, typer.Option(help="Such as 3,7. With no sweep or grid, all seven by default.")
+        str | None,
+        typer.Option(help="Such as 3,7 or bart,momentum. With no sweep or grid, all by default."),
     ] = None,
-    encoders: Annotated[str, typer.Option(help="Those of rows 1 and 2.")] = "cnn14,convnext",
+    encoders: Annotated[
+        str | None, typer.Option(help="Those of rows 1 and 2; by default, cnn14,convnext.")
+    ] = None,
     seeds: Annotated[str, typer.Option(help="Each variant runs with each.")] = "1,2,3",
     split: Annotated[str, typer.Option(help="test or val. Choose settings on val.")] = "test",
     metrics: Annotated[str, typer.Option(help="The table's.")] = "bleu_4,rouge_l,cider_d",
@@ -91,9 +94,9 @@ def ablate(
 
 
 def _variants(
-    overrides: list[str], sweep: str | None, rows: str | None, encoders: str
+    overrides: list[str], sweep: str | None, rows: str | None, encoders: str | None
 ) -> list["Variant"]:
-    from simtl.cli.overrides import combinations
+    from simtl.cli.overrides import CONFIGS, combinations
     from simtl.training.ablation import studies
 
     if sweep and sweep.lower() not in studies.SWEEPS:
@@ -104,12 +107,8 @@ def _variants(
     grid = [studies.Variant(n, tuple(o)) for n, o in combinations([*overrides, *swept], sweep=True)]
     if len(grid) > 1 and rows is None:
         return grid
-    chosen = studies.rows(_numbers("--rows", rows or "1,2,3,4,5,6,7"), encoders.split(","))
-    return [
-        studies.Variant(f"{row.name} {point.name}".strip(), point.overrides + row.overrides)
-        for row in chosen
-        for point in grid
-    ]
+    known = studies.read_rows(CONFIGS / "ablation", encoders.split(",") if encoders else [])
+    return [row.at(point) for row in studies.choose(known, rows) for point in grid]
 
 
 def _numbers(option: str, text: str) -> list[int]:

@@ -3,9 +3,7 @@ import json
 import statistics
 
 import pytest
-import torch
 
-from simtl.training.ablation.outcome import modality_gap
 from simtl.training.ablation.summary import Row
 from simtl.training.ablation.tables import save_tables
 from tests import toy
@@ -79,14 +77,6 @@ def test_a_wrong_study_gets_one_line(ablate, wrong):
     result, _ = ablate(wrong)
     assert result.status == 1
     assert result.err.splitlines()[-1].startswith("error: ")
-
-
-def test_recall_and_the_gap_on_vectors_worked_by_hand():
-    audio, text = torch.eye(3), torch.eye(3)[[0, 0, 1, 1]]
-    gap = modality_gap(audio, text, owners=torch.tensor([0, 0, 1, 2]))
-    # The last caption points at clip 1, and so ties with that clip's own.
-    assert (gap["text_to_audio_r1"], gap["audio_to_text_r1"]) == pytest.approx((3 / 4, 1 / 3))
-    assert gap["centroid_distance"] == pytest.approx((1 / 36 + 1 / 36 + 1 / 9) ** 0.5)
 
 
 def test_a_variants_name_stays_text_in_every_table(tmp_path):

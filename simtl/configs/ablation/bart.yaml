@@ -1,3 +1,3 @@
 # @package _global_
-# Rows 1-3, with encoder=cnn14, convnext or htsat: BART straight on the audio features.
+# Row 3: BART straight on the audio features. The baseline.
 model: {translator: false, text_branch: false}

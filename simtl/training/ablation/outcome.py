@@ -4,21 +4,14 @@ import json
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-import torch
-from torch import Tensor
-
-from simtl.captioning import Captioner
-from simtl.encoders import FeatureCache
 from simtl.errors import SimtlError
+from simtl.evaluation.retrieval import embed_clips
 from simtl.evaluation.testing import score_clips
 from simtl.files import expand, save_text
 from simtl.files.digests import file_digests
-from simtl.manifest import Clip
 from simtl.training.run import train
 from simtl.training.run_folder import RunFolder
 from simtl.training.settings import Settings
-
-RECALL_AT = (1, 5)
 
 
 @dataclass(frozen=True)
@@ -52,9 +45,9 @@ def run_and_measure(settings: Settings, split: str) -> None:
     gap: dict[str, float] = {}
     points = {}
     if result.captioner.config.text_encoder:
-        audio, text = _embed(result.captioner, report.clips)
-        owners = torch.tensor([i for i, clip in enumerate(report.clips) for _ in clip.captions])
-        gap, points = modality_gap(audio, text, owners), _flatten(audio, text)
+        embeddings = embed_clips(result.captioner, report.clips)
+        gap = embeddings.recall() | {"centroid_distance": embeddings.centroid_distance()}
+        points = embeddings.projected()
     outcome = Outcome(
         _manifests(settings),
         [clip.name for clip in report.clips],
@@ -67,33 +60,6 @@ def run_and_measure(settings: Settings, split: str) -> None:
     )
     report.save_predictions(expand(settings.out) / f"predictions-{split}.csv")
     save_text(_file(settings, split), json.dumps(asdict(outcome)))
-
-
-def modality_gap(audio: Tensor, text: Tensor, owners: Tensor) -> dict[str, float]:
-    """Unit vectors of clips and captions, and each caption's clip. Ties count against a match."""
-    similarity, own = audio @ text.T, torch.arange(len(audio))[:, None] == owners
-    right, wrong = similarity.masked_fill(~own, -torch.inf), similarity.masked_fill(own, -torch.inf)
-    gap: dict[str, float] = {}
-    for name, axis in (("audio_to_text", 1), ("text_to_audio", 0)):
-        ahead = (wrong >= right.amax(axis, keepdim=True)).sum(axis)
-        gap |= {f"{name}_r{k}": float((ahead < k).float().mean()) for k in RECALL_AT}
-    return gap | {"centroid_distance": float((audio.mean(0) - text.mean(0)).norm())}
-
-
-def _embed(captioner: Captioner, clips: list[Clip]) -> tuple[Tensor, Tensor]:
-    cache, generator = FeatureCache(captioner.encoder), captioner.generator
-    batches = (
-        clips[i : i + generator.batch_size] for i in range(0, len(clips), generator.batch_size)
-    )
-    audio = [generator.embed([cache.get(clip.path).values for clip in batch]) for batch in batches]
-    return torch.cat(audio), captioner.embed_text(c for clip in clips for c in clip.captions)
-
-
-def _flatten(audio: Tensor, text: Tensor) -> dict[str, list[list[float]]]:
-    both = torch.cat([audio, text])
-    centred = both - both.mean(0)
-    plane = (centred @ torch.linalg.svd(centred, full_matrices=False).Vh[:2].T).tolist()
-    return {"audio": plane[: len(audio)], "text": plane[len(audio) :]}
 
 
 def _manifests(settings: Settings) -> list[str]:

@@ -1,9 +1,15 @@
-"""The paper's ablation and its sweeps, as overrides."""
+"""A study's variants, as overrides: the rows of the ablation, and the paper's sweeps."""
 
+import math
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import yaml
 
 from simtl.errors import SimtlError
+from simtl.settings import flatten
 
 SWEEPS = {  # the paper's own value comes first, as the baseline
     "alpha": "train.alpha=0.95,0.8,0.9,0.99,1",
@@ -12,7 +18,8 @@ SWEEPS = {  # the paper's own value comes first, as the baseline
     "n": "model.decoder_layers=2,1,3,4",
     "kernel": "model.kernel=45,3,15,31,63",
 }
-ROWS = {3: "bart", 4: "contrastive", 5: "translator", 6: "shared", 7: "momentum"}
+BASELINE = "bart"
+ROW_NUMBER = re.compile(r"^# Row (\d+)\b", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -21,12 +28,50 @@ class Variant:
     overrides: tuple[str, ...]
 
 
-def rows(numbers: Sequence[int], other_encoders: Sequence[str]) -> list[Variant]:
-    """Rows 1 and 2 change row 3's encoder. Row 3, if it is there, comes first as the baseline."""
-    variants = {n: Variant(f"{n} {name}", (f"ablation={name}",)) for n, name in ROWS.items()}
-    for number, encoder in zip((1, 2), other_encoders, strict=False):
-        overrides = ("ablation=bart", f"encoder={encoder}", "encoder_weights=null")
-        variants[number] = Variant(f"{number} bart on {encoder}", overrides)
-    if unknown := set(numbers) - set(variants):
-        raise SimtlError(f"there is no row {min(unknown)}: choose among {sorted(variants)}")
-    return [variants[number] for number in sorted(set(numbers), key=lambda n: (n != 3, n))]
+@dataclass(frozen=True)
+class Row:
+    """A file of the `ablation` group. A comment such as `# Row 4: ...` gives it its number."""
+
+    file: str  # without the suffix
+    number: int | None
+    settings: frozenset[str]  # the names of those that the file sets
+    encoder: str | None = None  # in place of the file's
+
+    def at(self, point: Variant) -> Variant:
+        """The row's own settings win over the study's, or it could equal another row unnoticed."""
+        overrides = [o for o in point.overrides if o.partition("=")[0] not in self.settings]
+        overrides.append(f"ablation={self.file}")
+        title = self.file.replace("-", " ")
+        if self.encoder:
+            title = f"{BASELINE} on {self.encoder}"
+            overrides.append(f"encoder={self.encoder}")
+        return Variant(f"{self.number or ''} {title} {point.name}".strip(), tuple(overrides))
+
+
+def read_rows(folder: Path, encoders: Sequence[str] = ()) -> list[Row]:
+    """The baseline, then the rows by number. `encoders` are those of rows 1, 2 and so on."""
+    rows = [_read_row(path) for path in folder.glob("*.yaml")]
+    rows.sort(key=lambda row: (row.file != BASELINE, row.number or math.inf, row.file))
+    others: dict[int | None, str] = dict(zip((1, 2), encoders, strict=False))
+    return [replace(row, encoder=others.get(row.number)) for row in rows]
+
+
+def choose(rows: Sequence[Row], names: str | None) -> list[Row]:
+    """By numbers or file names, as in "3,momentum". None is every row."""
+    if names is None:
+        return list(rows)
+    wanted = {name.strip() for name in names.split(",")}
+    if unknown := wanted - {name for row in rows for name in (row.file, str(row.number))}:
+        known = ", ".join(f"{row.number or ''} {row.file}".strip() for row in rows)
+        raise SimtlError(f"there is no row '{min(unknown)}': choose among {known}")
+    return [row for row in rows if wanted & {row.file, str(row.number)}]
+
+
+def _read_row(path: Path) -> Row:
+    text = path.read_text(encoding="utf-8")
+    try:
+        settings = flatten(yaml.safe_load(text) or {})
+    except (yaml.YAMLError, AttributeError) as error:
+        raise SimtlError(f"{path} is not a YAML file of settings: mend or remove it") from error
+    number = ROW_NUMBER.search(text)
+    return Row(path.stem, int(number[1]) if number else None, frozenset(settings))
