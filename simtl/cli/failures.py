@@ -1,4 +1,6 @@
-"""Bad files, which cost a job its exit status but not its other results."""
+"""Errors as one line each. A bad file costs a job its exit status, but not its other results."""
+
+import os
 
 from simtl.errors import SimtlError
 from simtl.progress import note
@@ -10,3 +12,11 @@ class Failures:
     def add(self, error: SimtlError) -> None:
         self.count += 1
         note(f"error: {error}")
+
+
+def describe(error: SimtlError | OSError) -> str:
+    """An error of the file system becomes `PATH: cause`, in the system's own words."""
+    if isinstance(error, OSError) and isinstance(error.filename, str | bytes | os.PathLike):
+        paths = (os.fsdecode(path) for path in (error.filename, error.filename2) if path)
+        return f"{' -> '.join(paths)}: {error.strerror}"
+    return str(error)
