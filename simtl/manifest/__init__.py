@@ -4,7 +4,14 @@ from simtl.manifest.caption_files import read_predictions, read_references
 from simtl.manifest.clip import SPLITS, Clip, missing_audio
 from simtl.manifest.joining import Joined, join
 from simtl.manifest.reading import duplicate_ids, read_manifest, scan_manifest
-from simtl.manifest.splits import groups_across_splits, hold_out_validation, with_splits
+from simtl.manifest.splits import (
+    fold_order,
+    groups_across_folds,
+    groups_across_splits,
+    hold_out_validation,
+    split_sources,
+    with_splits,
+)
 from simtl.manifest.table import Row, Table, read_table
 from simtl.manifest.writing import write_manifest, write_predictions
 
@@ -15,6 +22,8 @@ __all__ = [
     "Row",
     "Table",
     "duplicate_ids",
+    "fold_order",
+    "groups_across_folds",
     "groups_across_splits",
     "hold_out_validation",
     "join",
@@ -24,6 +33,7 @@ __all__ = [
     "read_references",
     "read_table",
     "scan_manifest",
+    "split_sources",
     "with_splits",
     "write_manifest",
     "write_predictions",

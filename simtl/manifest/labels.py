@@ -8,6 +8,9 @@ from collections.abc import Iterable, Sequence
 from simtl.errors import some_of
 from simtl.manifest.clip import SPLITS, Clip
 from simtl.manifest.columns import identifier
+from simtl.manifest.splits import fold_order as fold_order
+from simtl.manifest.splits import groups_across_folds as groups_across_folds
+from simtl.manifest.splits import places
 
 LABEL_COLUMNS = ("label", "labels")
 
@@ -37,7 +40,7 @@ def misspelt_classes(clips: Iterable[Clip]) -> list[str]:
 
 def classes_absent_from_splits(clips: Sequence[Clip]) -> list[str]:
     """A split with no labels at all is a hidden test set, and lacks nothing."""
-    splits = _places((label, clip.split) for clip in clips for label in clip.labels)
+    splits = places((label, clip.split) for clip in clips for label in clip.labels)
     labelled = [split for split in SPLITS if any(split in found for found in splits.values())]
     return [
         f"{label}: not in {' or '.join(lacking)}"
@@ -48,30 +51,12 @@ def classes_absent_from_splits(clips: Sequence[Clip]) -> list[str]:
 
 def classes_absent_from_folds(clips: Sequence[Clip]) -> tuple[list[str], list[str]]:
     """Classes that lie in one fold, and so are never learned when scored; the others with gaps."""
-    folds = _places((label, clip.fold) for clip in clips for label in clip.labels)
+    folds = places((label, clip.fold) for clip in clips for label in clip.labels)
     every = fold_order({fold for found in folds.values() for fold in found})
     lone, patchy = [], []
     for label, found in folds.items():
         if len(found) == 1 < len(every):
-            lone.append(f"{label}: only in fold {found[0]}")
+            lone.append(f"{label}: only in fold {min(found)}")
         elif lacking := [fold for fold in every if fold not in found]:
             patchy.append(f"{label}: not in fold {some_of(lacking)}")
     return lone, patchy
-
-
-def groups_across_folds(clips: Iterable[Clip]) -> dict[str, list[str]]:
-    folds = _places((clip.group, clip.fold) for clip in clips)
-    return {group: found for group, found in folds.items() if len(found) > 1}
-
-
-def fold_order(folds: Iterable[str]) -> list[str]:
-    """2 before 10."""
-    return sorted(folds, key=lambda fold: (len(fold), fold))
-
-
-def _places(pairs: Iterable[tuple[str | None, str | None]]) -> dict[str, list[str]]:
-    places = defaultdict(set)
-    for name, place in pairs:
-        if name and place:
-            places[name].add(place)
-    return {name: fold_order(places[name]) for name in sorted(places)}

@@ -1,4 +1,4 @@
-"""Naming, making and checking train, val and test splits."""
+"""Naming, making and checking splits. A group, such as one recording's cuts, stays whole."""
 
 import hashlib
 from collections import Counter, defaultdict
@@ -50,21 +50,52 @@ def hold_out_validation(clips: Sequence[Clip], seed: int = 0) -> list[Clip]:
     return _hold_out(clips, ("val",), seed)
 
 
+def split_sources(clips: Sequence[Clip], seed: int = 0) -> list[Clip]:
+    """`with_splits`, but given folds come first: the last is test, and the one before it val.
+
+    Published folds share a few recordings (four in ESC-50). Only the held-out side keeps them.
+    """
+    if not any(clip.split for clip in clips):
+        folds = fold_order({clip.fold for clip in clips if clip.fold})
+        if held_out := dict(zip(folds[:0:-1], ("test", "val"), strict=False)):
+            clips = [replace(clip, split=held_out.get(clip.fold or "", "train")) for clip in clips]
+    clips = with_splits(clips, seed)
+    home = {clip.group: split for split in SPLITS for clip in clips if clip.split == split}
+    return [clip for clip in clips if not clip.group or clip.split == home[clip.group]]
+
+
+def group_key(clip: Clip) -> str:
+    """A clip with no group is a group of its own."""
+    return f"group {clip.group}" if clip.group else f"clip {clip.name or clip.path}"
+
+
 def groups_across_splits(clips: Iterable[Clip]) -> dict[str, list[str]]:
     """Each group that lies in more than one split, with those splits."""
-    seen = defaultdict(set)
-    for clip in clips:
-        if clip.group and clip.split:
-            seen[clip.group].add(clip.split)
-    return {
-        group: [split for split in SPLITS if split in splits]
-        for group, splits in seen.items()
-        if len(splits) > 1
-    }
+    splits = places((clip.group, clip.split) for clip in clips)
+    return {g: sorted(found, key=SPLITS.index) for g, found in splits.items() if len(found) > 1}
+
+
+def groups_across_folds(clips: Iterable[Clip]) -> dict[str, list[str]]:
+    folds = places((clip.group, clip.fold) for clip in clips)
+    return {group: fold_order(found) for group, found in folds.items() if len(found) > 1}
+
+
+def places(pairs: Iterable[tuple[str | None, str | None]]) -> dict[str, set[str]]:
+    """The splits or folds where each group or class occurs, from (name, place) pairs."""
+    found = defaultdict(set)
+    for name, place in pairs:
+        if name and place:
+            found[name].add(place)
+    return {name: found[name] for name in sorted(found)}
+
+
+def fold_order(folds: Iterable[str]) -> list[str]:
+    """2 before 10."""
+    return sorted(folds, key=lambda fold: (len(fold), fold))
 
 
 def _hold_out(clips: Sequence[Clip], splits: Sequence[str], seed: int) -> list[Clip]:
-    sizes = Counter(_group(clip) for clip in clips if clip.split == "train")
+    sizes = Counter(group_key(clip) for clip in clips if clip.split == "train")
     wanted = min(max(round(HELD_OUT_SHARE * sizes.total()), FEWEST_HELD_OUT), MOST_HELD_OUT)
 
     def rank(group: str) -> tuple[int, bytes]:
@@ -85,10 +116,6 @@ def _hold_out(clips: Sequence[Clip], splits: Sequence[str], seed: int) -> list[C
                 f"{' and '.join(splits)} clips: add clips, or give each a split of your own"
             )
     return [
-        replace(clip, split=moved.get(_group(clip), "train")) if clip.split == "train" else clip
+        replace(clip, split=moved.get(group_key(clip), "train")) if clip.split == "train" else clip
         for clip in clips
     ]
-
-
-def _group(clip: Clip) -> str:
-    return f"group {clip.group}" if clip.group else f"clip {clip.name or clip.path}"
