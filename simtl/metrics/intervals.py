@@ -1,15 +1,18 @@
-"""How far a score would move on other clips like these: the bootstrap over clips."""
+"""How far a score would move on other clips like these: the bootstrap, over clips or groups."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from simtl.metrics.measure import Floats, Measure
+from simtl.metrics.measure import Floats, Integers, Measure
 
 RESAMPLES = 2000
 SEED = 0
 DRAWS_AT_ONCE = 2**18  # bounds the memory, whatever the number of clips
+FEWEST_GROUPS = 5  # with fewer, a bootstrap is far too narrow: one group gives a single point
+
+Interval = tuple[float, float] | None  # 95%; None where there are too few groups
 
 
 @dataclass(frozen=True)
@@ -27,19 +30,60 @@ def intervals(measures: Sequence[Measure]) -> list[tuple[float, float]]:
     return [_middle(values) for values in scores]
 
 
+def group_intervals(measures: Sequence[Measure], groups: Integers) -> list[Interval]:
+    """The clips of a group are not independent, so whole groups are resampled."""
+    distinct, rows = np.unique(groups, return_inverse=True)
+    if len(distinct) < FEWEST_GROUPS:
+        return [None] * len(measures)
+    sums = ([np.bincount(rows, column) for column in m.counts.T] for m in measures)
+    by_group = zip(map(np.column_stack, sums), measures, strict=True)
+    return list(intervals([Measure(counts, measure.formula) for counts, measure in by_group]))
+
+
+def weighted_interval(statistic: Callable[[Floats], Floats], groups: Integers) -> Interval:
+    """For a score that no sum of counts gives, such as mAP.
+
+    `statistic` takes how often each clip was drawn, (clips, resamples), and gives (resamples,).
+    """
+    distinct, rows = np.unique(groups, return_inverse=True)
+    if len(distinct) < FEWEST_GROUPS:
+        return None
+    drawn = _weights(len(distinct), step=100)
+    return _middle(np.concatenate([statistic(np.ascontiguousarray(w.T[rows])) for w in drawn]))
+
+
+def paired(first: Measure, second: Measure) -> Measure:
+    """The second score minus the first, on the same clips, so that both are resampled together."""
+
+    def gap(sums: Floats) -> Floats:
+        before, after = np.hsplit(sums, 2)
+        return second.formula(after) - first.formula(before)
+
+    return Measure(np.hstack([first.counts, second.counts]), gap)
+
+
+def averaged(runs: Sequence[Measure]) -> Measure:
+    """The mean score of several runs on the same clips, such as the seeds of one system."""
+
+    def mean(sums: Floats) -> Floats:
+        parts = zip(runs, np.hsplit(sums, len(runs)), strict=True)
+        return np.stack([run.formula(part) for run, part in parts]).sum(axis=0) / len(runs)
+
+    return Measure(np.hstack([run.counts for run in runs]), mean)
+
+
 def differences(first: Sequence[Measure], second: Sequence[Measure]) -> list[Difference]:
     """Paired: a bootstrap for each interval, and approximate randomisation for each p-value."""
-    drawn = _draw([*first, *second])
+    pairs = list(zip(first, second, strict=True))
+    spans = intervals([paired(a, b) for a, b in pairs])
     # Were the systems alike, swapping their captions on any set of clips would change nothing.
-    gaps = [Measure(b.counts - a.counts, a.formula) for a, b in zip(first, second, strict=True)]
-    swaps = _draw(gaps, coin_flips=True)
+    swaps = _draw([Measure(b.counts - a.counts, a.formula) for a, b in pairs], coin_flips=True)
     found = []
-    for index, (a, b) in enumerate(zip(first, second, strict=True)):
-        value, swap = b.corpus - a.corpus, swaps[index]
-        resampled = b.formula(drawn[len(first) + index]) - a.formula(drawn[index])
+    for (a, b), span, swap in zip(pairs, spans, swaps, strict=True):
+        value = b.corpus - a.corpus
         chance = b.formula(b.counts.sum(axis=0) - swap) - a.formula(a.counts.sum(axis=0) + swap)
         as_large = int((np.abs(chance) >= abs(value) - 1e-12).sum())
-        found.append(Difference(value, _middle(resampled), (as_large + 1) / (RESAMPLES + 1)))
+        found.append(Difference(value, span, (as_large + 1) / (RESAMPLES + 1)))
     return found
 
 
@@ -48,18 +92,22 @@ def _draw(measures: Sequence[Measure], coin_flips: bool = False) -> list[Floats]
     if not measures:
         return []
     counts = np.hstack([measure.counts for measure in measures])
-    clips, random = len(counts), np.random.default_rng(SEED)
-    step = max(DRAWS_AT_ONCE // clips, 1)
-    sums = []
+    step = max(DRAWS_AT_ONCE // len(counts), 1)
+    sums = [weights @ counts for weights in _weights(len(counts), step, coin_flips)]
+    ends = np.cumsum([measure.counts.shape[1] for measure in measures])
+    return np.hsplit(np.vstack(sums), ends[:-1])
+
+
+def _weights(clips: int, step: int, coin_flips: bool = False) -> Iterator[Floats]:
+    """How often each clip is drawn, in blocks of (step, clips)."""
+    random = np.random.default_rng(SEED)
     for start in range(0, RESAMPLES, step):
         rows = min(step, RESAMPLES - start)
         weights = random.integers(2 if coin_flips else clips, size=(rows, clips))
         if not coin_flips:  # from which clips were drawn to how often each was
             weights += np.arange(rows)[:, None] * clips
             weights = np.bincount(weights.ravel(), minlength=rows * clips).reshape(rows, clips)
-        sums.append(weights.astype(np.float64) @ counts)
-    ends = np.cumsum([measure.counts.shape[1] for measure in measures])
-    return np.hsplit(np.vstack(sums), ends[:-1])
+        yield weights.astype(np.float64)
 
 
 def _middle(values: Floats) -> tuple[float, float]:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from simtl.metrics import compare, evaluate
-from simtl.metrics.intervals import differences
+from simtl.metrics.intervals import averaged, differences, group_intervals, weighted_interval
 from simtl.metrics.measure import mean_of
 
 
@@ -44,3 +44,20 @@ def test_pairing_finds_a_lead_that_the_separate_intervals_hide(clotho):
         assert lead.p_value < 0.01
     same = compare(second, second)["bleu_4"]
     assert (same.value, same.interval, same.p_value) == (0, (0, 0), 1)
+
+
+def test_copies_within_a_group_do_not_narrow_an_interval():
+    values = np.random.default_rng(0).normal(size=200)
+    copies, groups = np.repeat(values, 4), np.repeat(np.arange(200), 4)
+    [(low, high)] = group_intervals([mean_of(copies)], groups)
+    assert high - low == pytest.approx(2 * 1.96 * values.std() / 200**0.5, rel=0.1)
+    weighted = weighted_interval(lambda weights: copies @ weights / weights.sum(axis=0), groups)
+    assert weighted == pytest.approx((low, high))
+    assert group_intervals([mean_of(copies)], groups % 4) == [None]
+
+
+def test_averaged_runs_give_the_mean_of_their_corpus_scores():
+    references = [["a dog barks"], ["heavy rain falls"]]
+    runs = [evaluate(c, references, ["bleu_2"]) for c in (["a dog", "rain"], ["dog barks", "x y"])]
+    mean = np.mean([run.corpus["bleu_2"] for run in runs])
+    assert averaged([run.measures["bleu_2"] for run in runs]).corpus == pytest.approx(mean)
