@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,6 +27,12 @@ def loading(folder: Path) -> Iterator[None]:
             f"{folder} cannot be loaded ({type(error).__name__}): "
             "delete it and run `simtl doctor --fetch`"
         ) from error
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """The detector's `model_type`, `num_classes` and `state_dict`. No code in the file is run."""
+    with loading(path):
+        return dict(torch.load(path, map_location="cpu", weights_only=True))
 
 
 class CaptionEncoder:

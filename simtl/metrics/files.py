@@ -39,7 +39,7 @@ def corenlp_jars() -> list[Path]:
 
 def detector_checkpoint() -> Path:
     path = scoring_folder() / DETECTOR
-    if not path.is_file():
+    if not os.access(path, os.R_OK):
         raise SimtlError(f"the fluency detector's weights are not in {path.parent}: {FIX}")
     from simtl.files.digests import file_digests
 
@@ -51,7 +51,7 @@ def detector_checkpoint() -> Path:
 def model_folder(name: str) -> Path:
     """A Hugging Face model's files, in a folder named after it."""
     folder = _model_path(name)
-    if not (folder / "config.json").is_file():
+    if not os.access(folder / "config.json", os.R_OK):
         raise SimtlError(f"the model {folder.name} is not in {folder.parent}: {FIX}")
     return folder
 
@@ -98,7 +98,7 @@ def fetch_detector() -> None:
     from simtl.files.downloads import fetch
 
     path = fetch(DETECTOR_URL, scoring_folder() / DETECTOR, f"sha256:{DETECTOR_SHA256}")
-    from simtl.metrics.fluency import read_checkpoint
+    from simtl.metrics.bert import read_checkpoint
 
     _fetch_model(read_checkpoint(path)["model_type"], TOKENIZER_FILES)
 

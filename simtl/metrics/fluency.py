@@ -3,23 +3,16 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 from transformers import AutoConfig, AutoModel
 
-from simtl.metrics.bert import CaptionEncoder, loading
+from simtl.metrics.bert import CaptionEncoder, loading, read_checkpoint
 from simtl.metrics.files import model_folder
 from simtl.metrics.measure import Floats
 
 MOST_TOKENS = 64
 ANY_ERROR = -1  # the outputs before it are five particular errors, which no score uses
-
-
-def read_checkpoint(path: Path) -> dict[str, Any]:
-    """`model_type`, `num_classes` and `state_dict`. No code in the file is run."""
-    with loading(path):
-        return dict(torch.load(path, map_location="cpu", weights_only=True))
 
 
 def error_probabilities(candidates: Sequence[str], checkpoint: Path) -> Floats:

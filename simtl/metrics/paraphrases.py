@@ -5,6 +5,7 @@ entry matters only if one phrase is in a reference and the other in a candidate.
 compared by hash, in bulk; a collision keeps a needless entry, which changes no score.
 """
 
+import hashlib
 import zlib
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simtl.errors import SimtlError
+from simtl.files import Store
 from simtl.metrics.measure import Integers
-from simtl.metrics.reference_cache import cached
 
 Bytes = NDArray[np.uint8]
 
@@ -29,19 +30,22 @@ FIRST_BYTES = np.array([2 ** (8 * count) - 1 for count in range(9)], np.uint64) 
 def needed_paraphrases(table: Path, candidates: list[str], references: list[str]) -> bytes:
     """Captions must be normalised as METEOR will see them. Entries keep their order."""
     in_references, in_candidates = _phrase_set(references), _phrase_set(candidates)
-
-    def touching_references() -> Bytes:
-        kept = []
-        for text, ends in _whole_entries(table):
-            first, second = _hashes(text, ends)
-            kept.append(_select(text, ends, in_references[first] | in_references[second]))
-        return np.concatenate(kept)
-
-    text = cached("paraphrases", sorted(set(references)), touching_references)
+    store = Store("references", "paraphrases")  # of the entries that the references touch
+    key = hashlib.sha256("\n".join(sorted(set(references))).encode()).hexdigest()
+    if (entries := store.get(key)) is None:
+        entries = b"".join(_touching(table, in_references))
+        store.put(key, entries)
+    text = np.frombuffer(entries, np.uint8)
     ends = np.flatnonzero(text == NEWLINE).reshape(-1, 3)
     first, second = _hashes(text, ends)
     forward = in_references[first] & in_candidates[second]
     return _select(text, ends, forward | in_candidates[first] & in_references[second]).tobytes()
+
+
+def _touching(table: Path, phrases: NDArray[np.bool_]) -> Iterator[bytes]:
+    for text, ends in _whole_entries(table):
+        first, second = _hashes(text, ends)
+        yield _select(text, ends, phrases[first] | phrases[second]).tobytes()
 
 
 def _phrase_set(captions: Iterable[str]) -> NDArray[np.bool_]:

@@ -1,5 +1,6 @@
 """Sentence-BERT similarity: a candidate's mean cosine with its references."""
 
+import hashlib
 import json
 from collections.abc import Sequence
 from itertools import chain
@@ -11,10 +12,10 @@ from numpy.typing import NDArray
 from transformers import AutoModel
 from transformers.utils import logging
 
+from simtl.files import Store
 from simtl.files.digests import file_digests
 from simtl.metrics.bert import CaptionEncoder, loading
 from simtl.metrics.measure import Floats
-from simtl.metrics.reference_cache import cached
 
 
 def similarities(
@@ -35,14 +36,17 @@ def similarities(
     def directions(captions: Sequence[str]) -> NDArray[np.float32]:
         return torch.nn.functional.normalize(encode(captions)).numpy()
 
-    def mean_directions() -> NDArray[np.float32]:
+    files = sorted(path for path in folder.iterdir() if path.is_file())
+    store = Store("references", list(map(str, file_digests(files))))
+    key = hashlib.sha256(json.dumps(references).encode()).hexdigest()
+    if (means := store.get(key)) is None:
         # The mean of the cosines is one dot product with the mean of the references' directions.
         ends = np.cumsum([len(captions) for captions in references])
         clips = np.split(directions(list(chain(*references))), ends[:-1])
-        return np.stack([clip.mean(axis=0) for clip in clips])
-
-    files = sorted(path for path in folder.iterdir() if path.is_file())
-    key = [*map(str, file_digests(files)), *("\t".join(captions) for captions in references)]
-    products = directions(candidates) * cached("sentences", key, mean_directions)
+        means = np.stack([clip.mean(axis=0) for clip in clips]).tobytes()
+        store.put(key, means)
+    products = directions(candidates) * np.frombuffer(means, np.float32).reshape(
+        len(references), -1
+    )
     scores: Floats = products.sum(axis=1, dtype=np.float64)
     return scores

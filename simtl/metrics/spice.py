@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
+from subprocess import TimeoutExpired
 from tempfile import TemporaryDirectory
 
 from simtl.errors import SimtlError
+from simtl.files import cache_dir
 from simtl.metrics.files import corenlp_jars
 from simtl.metrics.java import INSTALL, bundled, java_version, run_java
 from simtl.metrics.measure import Measure, mean_of
-from simtl.metrics.reference_cache import references_folder
 from simtl.progress import note
 
 JAR = "spice/spice-1.0.jar"
@@ -44,8 +45,14 @@ def spice(candidates: Sequence[str], references: Sequence[Sequence[str]]) -> Mea
         program: list[object] = ["edu.anu.spice.SpiceScorer", given, "-out", results]
         if java_version() > LAST_WITH_JAVASCRIPT:
             program = [LAUNCHER, results, given]
-        options = [*program, "-silent", *_cache_option(captions)]
-        run_java([*java_options(), *options], seconds=SECONDS_PER_CAPTION * len(captions))
+        command = [*java_options(), *program, "-silent"]
+        seconds, cache = SECONDS_PER_CAPTION * len(captions), _cache_option(captions)
+        try:
+            run_java([*command, *cache], seconds=seconds)
+        except SimtlError as error:
+            if not cache or isinstance(error.__cause__, TimeoutExpired):
+                raise
+            run_java(command, seconds=seconds)  # the cache may be full, damaged or another user's
         scores = {clip["image_id"]: clip["scores"] for clip in json.loads(results.read_bytes())}
     return mean_of([scores[index]["All"]["f"] for index in range(len(clips))])
 
@@ -63,7 +70,7 @@ def _cache_option(captions: list[str]) -> list[str]:
     """SPICE's own store of parsed captions. Its native library is dependable only on x86 Linux."""
     supported = (platform.system(), platform.machine()) == ("Linux", "x86_64")
     if supported and all(len(caption.encode()) <= LONGEST_CACHED for caption in captions):
-        folder = references_folder() / "spice"
+        folder = cache_dir() / "references/spice"
         with suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):

@@ -5,8 +5,8 @@ import pytest
 from pycocoevalcap.meteor.meteor import Meteor
 
 from simtl import SimtlError
+from simtl.files import cache_dir
 from simtl.metrics import evaluate, java, meteor, paraphrases, tokenise
-from simtl.metrics.reference_cache import references_folder
 
 CANDIDATES = ["a dog barks IN A YARD", "rain falls on a roof"]
 REFERENCES = [["a dog barks in a yard"], ["heavy rain falls", "rain hits the roof"]]
@@ -67,7 +67,7 @@ def test_only_usable_paraphrases_are_kept_and_the_references_part_is_cached(smal
         return paraphrases.needed_paraphrases(small_table, [candidate], ["many dogs"])
 
     assert needed("a lot of dogs") == b"1\na lot of\nmany\n1\nmany\na lot of\n"
-    [entry] = references_folder().rglob("*.zip")
+    [entry] = cache_dir().glob("references/*/*/*")
     entry.write_bytes(entry.read_bytes().replace(b"plenty", b"plentx"))
     assert needed("plenty") == b"1\nmany\nplenty\n"
     small_table.unlink()

@@ -15,9 +15,9 @@ from pathlib import Path
 import pytest
 
 from simtl import SimtlError
+from simtl.files import cache_dir
 from simtl.metrics import evaluate, files, obstacle, spice
 from simtl.metrics.java import bundled, find_java, run_java
-from simtl.metrics.reference_cache import references_folder
 from tests.loopback import serve
 
 PARSES = {
@@ -43,7 +43,7 @@ def test_the_real_jar_scores_cached_parses(old_corenlp, tmp_path):
         pytest.skip("needs a JDK on x86 Linux")
     source = Path(__file__).with_name("FillCache.java")
     subprocess.run([compiler, "-cp", spice.class_path(), "-d", tmp_path, source], check=True)
-    cache = references_folder() / "spice"
+    cache = cache_dir() / "references/spice"
     cache.mkdir(parents=True, exist_ok=True)
     *options, path = spice.java_options()
     parses = map("=".join, PARSES.items())
