@@ -1,0 +1,208 @@
+"""YAMNet, read from Google's own TensorFlow Lite file: its embeddings and its AudioSet scores."""
+
+import hashlib
+import struct
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from simtl.audio.mel import SpecAugment
+from simtl.encoders.base import HEARD_AUDIOCAPS, AudioEncoder
+from simtl.encoders.weights import fingerprint
+from simtl.errors import SimtlError
+from simtl.files import cache_dir, expand
+
+SHA256 = "10c95ea3eb9a7bb4cb8bddf6feb023250381008177ac162ce169694d05c317de"
+SIZE = 4_126_810
+ADDRESSES = (
+    "https://storage.googleapis.com/mediapipe-assets/"
+    "yamnet_audio_classifier_with_metadata.tflite?generation=1661875980774466",
+    "https://storage.googleapis.com/download.tensorflow.org/models/tflite/task_library/"
+    "audio_classification/android/lite-model_yamnet_classification_tflite_1.tflite",
+    "https://raw.githubusercontent.com/tensorflow/tflite-support/"
+    "8674f230eecd3d8da484b93ebd6d810e93ac8b5b/tensorflow_lite_support/cc/test/testdata/task/audio/"
+    "yamnet_audio_classifier_with_metadata.tflite",
+)
+CLASSES = 527
+# Male and female speech, battle cry, male and female singing, funny music. They always score 0.
+UNKNOWN_CLASSES = (1, 2, 12, 32, 33, 277)
+
+WINDOW, HOP, FFT = 400, 160, 512  # samples
+PATCH, PATCH_HOP = 96, 48  # mel frames
+PATCHES_AT_ONCE = 21  # ten seconds; more would overflow the CPU's cache
+
+# The checksum fixes the graph, so its tensors are found by number. A layer's three follow one
+# another: weight, bias, output.
+HANN, MEL_FILTERS, INPUT, CLASSIFIER = 11, 22, 32, 116
+CONVOLUTIONS = range(33, 114, 3)
+STRIDED = (33, 42, 54, 66, 102)
+TYPES = {0: "<f4", 2: "<i4", 9: "i1"}
+
+
+class YAMNet(AudioEncoder):
+    """MobileNet on patches of 0.96 s, one every 0.48 s."""
+
+    sample_rate, width = 16_000, 1024
+    caveats = frozenset({HEARD_AUDIOCAPS})  # it was trained on AudioSet
+    kind = "yamnet"
+    window: Tensor
+    filters: Tensor
+
+    def __init__(self, weights: str | None = None) -> None:
+        super().__init__()
+        file = TFLite(read_published(expand(weights) if weights else download()))
+        self.fingerprint = fingerprint(self.kind, SHA256)
+        self.register_buffer("window", file.values(HANN))
+        self.register_buffer("filters", file.values(MEL_FILTERS).T.contiguous())
+        self.loudest = file.largest(INPUT)
+        self.network = nn.Sequential(*(Convolution(file, number) for number in CONVOLUTIONS))
+        self.classifier = nn.ParameterList(file.layer(CLASSIFIER))
+
+    def prepare(self) -> None:
+        self.network.to(self.hardware.dtype)
+
+    def pad(self, wave: Tensor) -> Tensor:
+        """To a whole number of patches, so that the end of the clip is heard."""
+        missing = WINDOW + (PATCH - 1) * HOP - len(wave)
+        return F.pad(wave, (0, max(missing, missing % (PATCH_HOP * HOP))))
+
+    def forward(self, waves: Tensor, augment: SpecAugment) -> Tensor:
+        with torch.autocast(waves.device.type, enabled=False):
+            spectrum = torch.fft.rfft(waves.unfold(1, WINDOW, HOP) * self.window, FFT)
+            power = torch.addcmul(spectrum.real.square(), spectrum.imag, spectrum.imag)
+            mel = (power.sqrt_() @ self.filters).add_(1e-3).log_().clamp_(max=self.loudest)
+            # One pass over the whole mel would be cheaper but wrong: the network was trained with
+            # zeros around each patch.
+            patches = augment(mel, mel.mean()).unfold(1, PATCH, PATCH_HOP).mT
+            images = patches.flatten(0, 1)[..., None].permute(0, 3, 1, 2)  # channels last
+            parts = [
+                self.network(part).float().mean((2, 3)) for part in images.split(PATCHES_AT_ONCE)
+            ]
+        return torch.cat(parts).unflatten(0, patches.shape[:2])
+
+
+class YAMNetTags(YAMNet):
+    """A score from 0 to 1 for each of AudioSet's classes, in AudioSet's order."""
+
+    width, kind = CLASSES, "yamnet-tags"
+    known: Tensor
+
+    def __init__(self, weights: str | None = None) -> None:
+        super().__init__(weights)
+        self.register_buffer("known", torch.tensor(np.delete(range(CLASSES), UNKNOWN_CLASSES)))
+
+    def forward(self, waves: Tensor, augment: SpecAugment) -> Tensor:
+        return self.classify(super().forward(waves, augment))
+
+    def classify(self, embeddings: Tensor) -> Tensor:
+        """(..., 1024) -> (..., 527)"""
+        with torch.autocast(embeddings.device.type, enabled=False):
+            scores = F.linear(embeddings, *self.classifier).sigmoid_()
+        return scores.new_zeros(*scores.shape[:-1], CLASSES).index_copy_(-1, self.known, scores)
+
+
+class Convolution(nn.Module):
+    """With TensorFlow's "same" padding, and a ReLU that stops where the file's integers do."""
+
+    def __init__(self, file: "TFLite", number: int) -> None:
+        super().__init__()
+        weight, bias = file.layer(number)
+        depthwise = len(weight) == 1
+        weight = weight.permute(3, 0, 1, 2) if depthwise else weight.permute(0, 3, 1, 2)
+        self.weight, self.bias = nn.Parameter(weight), nn.Parameter(bias)
+        self.groups = len(weight) if depthwise else 1
+        self.strided, self.largest = number in STRIDED, file.largest(number + 2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.to(self.weight.dtype)
+        if self.strided:
+            x = F.conv2d(F.pad(x, (0, 1, 0, 1)), self.weight, self.bias, 2, groups=self.groups)
+        else:
+            x = F.conv2d(x, self.weight, self.bias, 1, self.weight.shape[2] // 2, 1, self.groups)
+        return x.clamp_(0, self.largest)
+
+
+class TFLite:
+    """The tensors of a TensorFlow Lite model's first graph. The file is a FlatBuffer."""
+
+    def __init__(self, content: bytes) -> None:
+        self.content = content
+        model = self._follow(0)
+        self.buffers = self._tables(model, 4)
+        self.tensors = self._tables(self._tables(model, 2)[0], 0)
+
+    def values(self, number: int) -> Tensor:
+        """As stored, but in float32."""
+        tensor = self.tensors[number]
+        kind = self.content[at] if (at := self._field(tensor, 1)) else 0
+        [buffer] = struct.unpack_from("<I", self.content, self._field(tensor, 2))
+        values = self._vector(self.buffers[buffer], 0, "u1").view(TYPES[kind])
+        return torch.from_numpy(values.astype(np.float32).reshape(self._vector(tensor, 0, "<i4")))
+
+    def quantisation(self, number: int) -> tuple[Tensor, int]:
+        """The scale of each output channel, or one for all, and the integer that stands for 0."""
+        table = self._follow(self._field(self.tensors[number], 4))
+        return torch.tensor(self._vector(table, 2, "<f4")), int(self._vector(table, 3, "<i8")[0])
+
+    def largest(self, number: int) -> float:
+        scale, zero = self.quantisation(number)
+        return float(scale) * (127 - zero)
+
+    def layer(self, number: int) -> tuple[Tensor, Tensor]:
+        """The weight with this number and its bias, as real numbers."""
+        weight, scales = self.values(number), self.quantisation(number)[0]
+        weight *= scales if len(weight) == 1 else scales.view(-1, *[1] * (weight.ndim - 1))
+        return weight, self.values(number + 1) * scales * self.quantisation(number - 1)[0]
+
+    def _follow(self, at: int) -> int:
+        return at + int(struct.unpack_from("<I", self.content, at)[0])
+
+    def _field(self, table: int, field: int) -> int:
+        """Where a table's field lies, or 0 if it has its default."""
+        directory = table - struct.unpack_from("<i", self.content, table)[0]
+        [offset] = struct.unpack_from("<H", self.content, directory + 4 + 2 * field)
+        return int(offset and table + offset)
+
+    def _vector(self, table: int, field: int, dtype: str) -> np.ndarray:
+        start = self._follow(self._field(table, field))
+        [length] = struct.unpack_from("<I", self.content, start)
+        return np.frombuffer(self.content, dtype, length, start + 4)
+
+    def _tables(self, table: int, field: int) -> list[int]:
+        first = self._follow(self._field(table, field)) + 4
+        offsets = self._vector(table, field, "<u4").tolist()
+        return [first + 4 * index + offset for index, offset in enumerate(offsets)]
+
+
+def read_published(path: Path) -> bytes:
+    if not path.is_file():
+        raise SimtlError(f"{path} does not exist or is not a file: give the path of yamnet.tflite")
+    if not (content := _content(path)):
+        raise SimtlError(f"{path} is not Google's YAMNet file, or is damaged: get {ADDRESSES[1]}")
+    return content
+
+
+def download() -> Path:
+    path = cache_dir() / "weights" / "yamnet.tflite"
+    if path.is_file() and _content(path):
+        return path
+    from simtl.files.downloads import fetch  # slow to import
+
+    for address in ADDRESSES:
+        with suppress(SimtlError):
+            return fetch(address, path, f"sha256:{SHA256}")
+    raise SimtlError(
+        "YAMNet could not be downloaded from any of its addresses: use --model builtin-whisper, "
+        f"which needs only the Hugging Face hub, or get {ADDRESSES[1]} another way and give it "
+        "with --encoder-weights"
+    )
+
+
+def _content(path: Path) -> bytes:
+    """Empty unless it is the published file."""
+    content = path.read_bytes() if path.stat().st_size == SIZE else b""
+    return content if hashlib.sha256(content).hexdigest() == SHA256 else b""
