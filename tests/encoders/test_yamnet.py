@@ -21,6 +21,7 @@ def load(name, weights, precision="fp32"):
     return load_audio_encoder(name, choose_hardware("cpu", precision), weights and str(weights))
 
 
+@pytest.mark.filterwarnings("ignore:.*experimental_preserve_all_tensors")
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_scores_and_embeddings_agree_with_googles_runtime(file, shared, precision):
     litert = pytest.importorskip("ai_edge_litert.interpreter")
