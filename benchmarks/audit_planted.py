@@ -17,7 +17,7 @@ import numpy as np
 from simtl.audio import read_audio, write_audio
 from simtl.audit import audit, save_report
 from simtl.audit.interventions import round_trip
-from simtl.audit.leaks import SAME_GROUP
+from simtl.data.leaks import SAME_GROUP
 from simtl.manifest import read_manifest, write_manifest
 
 RATE = 16_000

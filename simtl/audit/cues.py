@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from simtl.audio import Samples
-from simtl.audit.fingerprint import power_spectra
+from simtl.audio.fingerprints import power_spectra
 
 STEP_SECONDS = 0.01
 SILENCE_DB = 40  # under the loudest step

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from simtl.audit.groups import group_numbers
-from simtl.audit.passport import in_order
 from simtl.audit.shift import correct_posteriors, covariate_prior, equal_error_rate, estimate_prior
 from simtl.audit.subjects import ProbeSubject, Subject
+from simtl.data.leaks import side_order
 from simtl.errors import SimtlError, some_of
 from simtl.manifest import Clip, read_table
 from simtl.manifest.columns import PATH_COLUMNS, audiocaps_name
@@ -74,7 +74,7 @@ def scores_by(
     for index, name in enumerate(names):
         members[name].append(index)
     scores = {}
-    for name in sorted(members, key=in_order):
+    for name in sorted(members, key=side_order):
         rows = members[name]
         part = Measure(measure.counts[rows], measure.formula)
         [interval] = group_intervals([part], groups[rows])

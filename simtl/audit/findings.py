@@ -7,9 +7,9 @@ from simtl.audit.cues import CUES, Cue
 from simtl.audit.domains import Prior, Score
 from simtl.audit.effects import SWAPPED, Effect
 from simtl.audit.interventions import INTERVENTIONS
-from simtl.audit.leaks import KINDS, SAME_AUDIO, SAME_GROUP, SAME_RECORDING
 from simtl.audit.results import LEAKED, UNLEAKED, Audit, Finding, Level, Trial
 from simtl.audit.shortcuts import Giveaway, Shortcut
+from simtl.data.leaks import KINDS, SAME_AUDIO, SAME_GROUP, SAME_RECORDING
 from simtl.errors import some_of
 from simtl.metrics.groups import FEWEST_GROUPS, Interval
 

@@ -1,17 +1,10 @@
 """Clips' groups, and other keys, as numbers."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 
-import numpy as np
-
+from simtl.data.leaks import numbered
 from simtl.manifest import Clip
 from simtl.metrics.measure import Integers
-
-
-def numbered(keys: Iterable[Hashable]) -> Integers:
-    """Equal keys get equal numbers, from 0 up."""
-    numbers: dict[Hashable, int] = {}
-    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
 
 
 def group_numbers(clips: Iterable[Clip]) -> Integers:

@@ -9,7 +9,8 @@ import numpy as np
 
 from simtl.audit.cues import CUES, STATED, Value
 from simtl.audit.survey import Recording
-from simtl.manifest import SPLITS, Clip
+from simtl.data.leaks import side_order
+from simtl.manifest import Clip
 
 UNKNOWN = "unknown"
 
@@ -51,14 +52,8 @@ def passport(
             for value in values_of(recording.clip):
                 members[value or UNKNOWN].append(recording)
         if set(members) != {UNKNOWN}:
-            pages[column] = {name: _page(members[name]) for name in sorted(members, key=in_order)}
+            pages[column] = {name: _page(members[name]) for name in sorted(members, key=side_order)}
     return pages
-
-
-def in_order(name: str) -> tuple[int, int, str]:
-    """Train, val and test first, and fold 2 before fold 10."""
-    place = SPLITS.index(name) if name in SPLITS else len(SPLITS)
-    return place, len(name) if name.isdigit() else 2**31, name
 
 
 def _page(recordings: Sequence[Recording]) -> Page:

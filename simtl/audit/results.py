@@ -2,13 +2,13 @@
 
 import json
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from simtl.audit.domains import Prior, Score
 from simtl.audit.effects import Effect
-from simtl.audit.leaks import Leak
 from simtl.audit.passport import Page
 from simtl.audit.shortcuts import Shortcut
+from simtl.data.leaks import Leak
 
 FORMAT = "simtl audit 1"
 LEAKED, UNLEAKED = "in a leaked pair", "in none"
@@ -23,6 +23,22 @@ class Finding:
     measured: str
     supports: str
     competing: str  # the explanation that the measurement does not rule out
+
+
+@dataclass(frozen=True)
+class LeakedPair:
+    kind: str
+    paths: tuple[str, str]  # as the manifest wrote them
+    sides: tuple[str, str]
+    offset: float | None = None  # these three are those of a `Match`
+    seconds: float | None = None
+    agreement: float | None = None
+
+    @classmethod
+    def of(cls, leak: Leak) -> Self:
+        match, paths = leak.match, (leak.first.name, leak.second.name)
+        figures = (match.offset, match.seconds, match.agreement) if match else ()
+        return cls(leak.kind, paths, leak.sides, *(round(figure, 3) for figure in figures))
 
 
 @dataclass
@@ -49,7 +65,7 @@ class Audit:
     notes: list[str]  # what was left out, and why
     unreadable: list[str]
     kept_apart: str  # what a leak crosses: splits, folds or, with neither, groups
-    leak_details: list[Leak]
+    leak_details: list[LeakedPair]
     shortcuts: dict[str, Shortcut]  # by what is predicted: "label", "caption words" or "split"
     passport: dict[str, dict[str, Page]]
     model: Trial | None

@@ -9,13 +9,13 @@ from typing import Any
 from simtl.audio import find_audio
 from simtl.audit.domains import read_domains
 from simtl.audit.findings import draw_findings
-from simtl.audit.leaks import find_leaks, parting_columns, sides_of
-from simtl.audit.passport import passport
-from simtl.audit.results import Audit
+from simtl.audit.passport import UNKNOWN, passport
+from simtl.audit.results import Audit, LeakedPair
 from simtl.audit.shortcuts import Shortcut, caption_words, find_shortcut
 from simtl.audit.subjects import ProbeSubject, open_subject
 from simtl.audit.survey import Recording, survey
 from simtl.audit.trial import FEWEST_CLIPS, try_model
+from simtl.data.leaks import leaks_across
 from simtl.errors import SimtlError
 from simtl.files import expand
 from simtl.manifest import Clip, read_manifest
@@ -65,13 +65,15 @@ def audit(
 
     # Another dataset is one more side. Its names for groups and files mean nothing in this one.
     others = [(r, source) for source in surveyed if source != name for r in surveyed[source]]
-    parts = [f"{column}s" for column in parting_columns(own)] + ["datasets"] * bool(others)
-    sides = [name] * len(own) if parts == ["datasets"] else sides_of(own)
-    leaks = find_leaks(
-        recordings + [replace(r, clip=replace(r.clip, name=str(r.clip.path))) for r, _ in others],
+    parts = [f"{column}s" for column in _parting_columns(own)] + ["datasets"] * bool(others)
+    sides = [name] * len(own) if parts == ["datasets"] else _sides(own)
+    pairs = leaks_across(
+        own + [replace(r.clip, name=str(r.clip.path)) for r, _ in others],
         sides + [source for _, source in others],
         [clip.group for clip in own] + [None] * len(others),
+        digests=[r.digest for r in recordings] + [r.digest for r, _ in others],
     )
+    leaks = [LeakedPair.of(pair) for pair in pairs]
     trial = None
     if subject:
         datasets = {source: [r.clip for r in found] for source, found in surveyed.items()}
@@ -89,6 +91,21 @@ def audit(
     apart = " or ".join(parts) or "groups"
     result = Audit(name, [], notes, unreadable, apart, leaks, shortcuts, pages, trial)
     return replace(result, findings=draw_findings(result))
+
+
+def _parting_columns(clips: Sequence[Clip]) -> list[str]:
+    """Of split and fold, those that part these clips. A manifest of one split has no two sides."""
+    return [name for name in ("split", "fold") if len({getattr(c, name) for c in clips}) > 1]
+
+
+def _sides(clips: Sequence[Clip]) -> list[str]:
+    """What must stay apart: splits and folds or, with neither, groups, as any split parts them."""
+    if not _parting_columns(clips):
+        return [f"group {clip.group}" if clip.group else f"clip {clip.name}" for clip in clips]
+    return [
+        ", ".join(filter(None, [clip.split, clip.fold and f"fold {clip.fold}"])) or UNKNOWN
+        for clip in clips
+    ]
 
 
 def _readable(source: PathLike, clips: Sequence[Clip], unreadable: list[str]) -> list[Recording]:
@@ -114,7 +131,7 @@ def _shortcuts(recordings: Sequence[Recording], notes: list[str]) -> dict[str, S
         found["label"] = find_shortcut(labelled, labels, max(map(len, labels)) > 1)
     elif any(clip.captions for clip in clips):
         found["caption words"] = find_shortcut(recordings, caption_words(clips), multi_label=True)
-    for column in parting_columns(clips)[:1]:
+    for column in _parting_columns(clips)[:1]:
         found[column] = find_shortcut(recordings, [[getattr(c, column) or ""] for c in clips])
     notes += [
         f"Shortcuts to the {target} were not sought: that takes two classes, "

@@ -14,8 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simtl.audit.cues import CUES, Value
-from simtl.audit.groups import group_numbers, numbered
+from simtl.audit.groups import group_numbers
 from simtl.audit.survey import Recording
+from simtl.data.leaks import numbered
 from simtl.manifest import Clip
 from simtl.metrics.groups import FEWEST_GROUPS, Interval, group_intervals
 from simtl.metrics.measure import Floats, Integers, Measure, ratio

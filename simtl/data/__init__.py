@@ -2,7 +2,8 @@
 
 from simtl.data.audiocaps import prepare_audiocaps
 from simtl.data.clotho import prepare_clotho, prepare_dcase_test
-from simtl.data.leaks import find_leaks, unreadable_audio
+from simtl.data.identity import unreadable_audio
+from simtl.data.leaks import find_leaks
 from simtl.data.scenes import compose_scenes
 
 __all__ = [

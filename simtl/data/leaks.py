@@ -1,60 +1,166 @@
-"""Audio that is in both the training split and a held-out split."""
+"""Pairs of clips that lie on two sides of a split and are not independent."""
 
 import hashlib
-import platform
+import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-import soxr
+import numpy as np
 
-from simtl.audio import stream_audio
-from simtl.errors import SimtlError
-from simtl.files.digests import remembered
-from simtl.manifest import Clip
+from simtl.audio import fingerprints
+from simtl.audio.matching import Integers, Match, find_matches
+from simtl.data.identity import Encoder, read_fingerprints, sound_digests, source_marks
+from simtl.errors import SimtlError, some_of
+from simtl.files import Store
+from simtl.manifest import SPLITS, Clip
+from simtl.progress import note
 
-RATE = 16_000
-SILENCE = "silence"
-# Digests compare only if the same resampler made them, and machines may share a cache.
-KIND = f"samples-soxr{soxr.__version__}-{platform.machine()}"
+SAME_AUDIO, SAME_RECORDING, SAME_GROUP = KINDS = ("same audio", "same recording", "same group")
+MATCHES_VERSION = 1  # raise it whenever `find_matches` would answer otherwise
+
+
+@dataclass(frozen=True)
+class Leak:
+    kind: str  # the first of KINDS that holds
+    first: Clip  # on the side that comes first: train before val and test
+    second: Clip
+    sides: tuple[str, str]
+    match: Match | None = None  # of the same recording; its offset is from first to second
+
+    def __str__(self) -> str:
+        first, second = (clip.name or clip.path.name for clip in (self.first, self.second))
+        sides = " and ".join(self.sides)
+        if self.kind == SAME_GROUP:
+            return f"{first} and {second} ({sides}) share the group {self.first.group}"
+        return f"{first} {'=' if self.kind == SAME_AUDIO else '~'} {second} ({sides})"
+
+
+def leaks_across(
+    clips: Sequence[Clip],
+    sides: Sequence[str] | None = None,
+    groups: Sequence[Hashable] | None = None,
+    encoder: Encoder | None = None,
+    digests: Sequence[str] | None = None,
+) -> list[Leak]:
+    """Exact copies, lossy or cut copies, and shared groups, in that order. A pair is listed once.
+
+    `sides` and `groups` default to the clips' splits and groups, and `digests` to their
+    `sound_digests`. Equal features are the same audio to an `encoder` that reads no audio.
+    Of many clips with one group or sound, each is listed in some pair, not in every pair.
+    """
+    sides = [clip.split or "" for clip in clips] if sides is None else sides
+    groups = [clip.group for clip in clips] if groups is None else groups
+    if len(set(sides)) < 2:
+        return []
+    digests = sound_digests(clips) if digests is None else digests
+    # Silent and unreadable files say nothing about their origin, so they match only by path.
+    identities = [[digest or str(c.path) for c, digest in zip(clips, digests, strict=True)]]
+    if encoder and not encoder.reads_audio:
+        identities.append(source_marks(encoder, clips))
+
+    matches = {(m.first, m.second): m for m in _matches(clips, digests, numbered(sides))}
+    pairs = {pair for keys in (groups, *identities) for pair in _sharing(keys, sides)}
+    leaks = []
+    for pair in sorted(pairs | matches.keys()):
+        a, b = sorted(pair, key=lambda row: side_order(sides[row].partition(",")[0]))
+        kind, match = SAME_GROUP, matches.get(pair)
+        if any(keys[a] and keys[a] == keys[b] for keys in identities):
+            kind, match = SAME_AUDIO, None
+        elif match:
+            offset = match.offset if a == match.first else 0 - match.offset
+            kind, match = SAME_RECORDING, match._replace(first=a, second=b, offset=offset)
+        leaks.append(Leak(kind, clips[a], clips[b], (sides[a], sides[b]), match))
+    return sorted(leaks, key=lambda leak: KINDS.index(leak.kind))
 
 
 def find_leaks(clips: Sequence[Clip]) -> list[tuple[Clip, Clip]]:
-    """Each (training clip, held-out clip) whose files decode to the same samples.
-
-    Silent and unreadable files say nothing about their origin, so they match only by path.
-    """
-    training = [clip for clip in clips if clip.split == "train"]
-    held_out = [clip for clip in clips if clip.split in ("val", "test")]
-    if not training or not held_out:
+    """Each (training clip, held-out clip) whose files decode to the same samples."""
+    if not {"train"} < {clip.split for clip in clips}:
         return []
-    both = training + held_out
-    identities = [d or clip.path for clip, d in zip(both, sound_digests(both), strict=True)]
-    copies = defaultdict(list)
-    for clip, identity in zip(held_out, identities[len(training) :], strict=True):
-        copies[identity].append(clip)
-    return [
-        (clip, copy)
-        for clip, identity in zip(training, identities, strict=False)
-        for copy in copies.get(identity, ())
-    ]
+    sounds, copies = list(zip(clips, sound_numbers(clips), strict=True)), defaultdict(list)
+    for clip, sound in sounds:
+        if clip.split in ("val", "test"):
+            copies[sound].append(clip)
+    return [(c, copy) for c, sound in sounds if c.split == "train" for copy in copies[sound]]
 
 
-def sound_digests(clips: Sequence[Clip]) -> list[str]:
-    """Of each clip's decoded samples; empty where it is silent or unreadable."""
-    digests = remembered(KIND, [clip.path for clip in clips], _digest)
-    return [digest if isinstance(digest, str) and digest != SILENCE else "" for digest in digests]
+def leaked_into_training(
+    sources: Sequence[Sequence[Clip]], encoder: Encoder, drop: bool
+) -> set[Path]:
+    """Training clips that share their audio or their group with a held-out one.
+
+    Lossy copies are named and kept: published splits hold some, and must stay whole.
+    """
+    clips = [clip for source in sources for clip in source]
+    # Two manifests may use one name for different groups.
+    groups = [c.group and (number, c.group) for number, each in enumerate(sources) for c in each]
+    sides = ["train" if clip.split == "train" else "held out" for clip in clips]
+    leaks = leaks_across(clips, sides, groups, encoder)
+    grouped = {clips[row].path for pair in _sharing(groups, sides) for row in pair}
+    sure = {
+        leak.first.path: leak
+        for leak in reversed(leaks)
+        if leak.kind != SAME_RECORDING or leak.first.path in grouped
+    }
+    refuse_or_drop(list(sure.values())[::-1], "training audio is also held out", "training", drop)
+    if kept := [leak for leak in leaks if leak.first.path not in sure]:
+        note(
+            f"{len({leak.second.path for leak in kept}):,} held-out clips share a recording with "
+            f"training clips, which raises their scores: {some_of(kept, 3)}. "
+            "They are kept; `simtl check --all` lists them"
+        )
+    return set(sure)
 
 
-def unreadable_audio(clips: Sequence[Clip]) -> list[SimtlError]:
-    """What is wrong with each file that does not decode. `find_leaks` reuses the work."""
-    digests = remembered(KIND, [clip.path for clip in clips], _digest)
-    return [digest for digest in digests if isinstance(digest, SimtlError)]
+def refuse_or_drop(leaks: Sequence[object], cause: str, stage: str, drop: bool) -> None:
+    if leaks:
+        finding = f"{cause}: {some_of(leaks, 3)}"
+        if not drop:
+            raise SimtlError(f"{finding}: add data.drop_leaks=true to leave it out of {stage}")
+        note(f"{finding}: left out of {stage}")
 
 
-def _digest(path: Path) -> str:
-    digest, silent = hashlib.sha256(), True
-    for chunk in stream_audio(path, RATE):
-        digest.update((chunk + 0).data)  # adding zero turns a float file's -0.0 into 0.0
-        silent = silent and not chunk.any()
-    return SILENCE if silent else digest.hexdigest()
+def sound_numbers(clips: Sequence[Clip]) -> Integers:
+    """Exact copies of one sound get one number."""
+    digests = zip(clips, sound_digests(clips), strict=True)
+    return numbered(digest or str(clip.path) for clip, digest in digests)
+
+
+def numbered(keys: Iterable[Hashable]) -> Integers:
+    """Equal keys get equal numbers, from 0 up."""
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
+
+
+def side_order(name: str) -> tuple[int, int, str]:
+    """Train, val and test first, and fold 2 before fold 10."""
+    place = SPLITS.index(name) if name in SPLITS else len(SPLITS)
+    return place, len(name) if name.isdigit() else 2**31, name
+
+
+def _matches(clips: Sequence[Clip], digests: Sequence[str], sides: Integers) -> list[Match]:
+    """Cached, as every run on a dataset asks the same question."""
+    if not any(digests):
+        return []
+    store = Store("matches", [fingerprints.VERSION, MATCHES_VERSION])
+    key = hashlib.sha256(" ".join(digests).encode() + sides.tobytes()).hexdigest()
+    if (saved := store.get(key)) is not None:
+        return [Match(*match) for match in json.loads(saved)]
+    matches = find_matches(list(read_fingerprints(clips, digests)), sides)
+    store.put(key, json.dumps(matches).encode())
+    return matches
+
+
+def _sharing(keys: Sequence[Hashable], sides: Sequence[str]) -> Iterator[tuple[int, int]]:
+    """Pairs each clip with one on another side that has its key: a long list, but not a square."""
+    members = defaultdict(list)
+    for index, key in enumerate(keys):
+        if key:
+            members[key].append(index)
+    for first, *rest in members.values():
+        if across := [index for index in rest if sides[index] != sides[first]]:
+            yield from ((first, index) for index in across)
+            beside = (index for index in rest if sides[index] == sides[first])
+            yield from ((min(index, across[0]), max(index, across[0])) for index in beside)

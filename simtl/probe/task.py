@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from simtl.data.leaks import sound_digests, unreadable_audio
+from simtl.data.identity import decoding_errors, sound_digests
 from simtl.errors import SimtlError, some_of
 from simtl.extras import require_extra
 from simtl.manifest import Clip, groups_across_splits, missing_audio, read_manifest
@@ -146,12 +146,10 @@ def _readable(clips: Sequence[Clip], drop: bool) -> list[Clip]:
         raise SimtlError(f"{len(missing):,} of {len(clips):,} files are missing ({names}): {fix}")
     absent = {clip.path for clip in missing}
     clips = [clip for clip in clips if clip.path not in absent]
-    errors = unreadable_audio(clips)
-    if errors and not drop:
-        raise SimtlError(f"{len(errors):,} unreadable, such as {errors[0]}; {fix}")
-    # Only a file with no digest can be unreadable; a silent one has none either.
-    digests = zip(clips, sound_digests(clips), strict=True)
-    good = [clip for clip, digest in digests if digest or not unreadable_audio([clip])]
+    errors = decoding_errors(clips)
+    if (bad := [error for error in errors if error]) and not drop:
+        raise SimtlError(f"{len(bad):,} unreadable, such as {bad[0]}; {fix}")
+    good = [clip for clip, error in zip(clips, errors, strict=True) if not error]
     if not good:
         raise SimtlError("none of its audio can be read: paths are relative to the CSV file")
     return good

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from simtl.audio import write_audio
+from simtl.audio.fingerprints import fingerprint
+from simtl.audio.matching import find_matches
 from simtl.audit import audit
-from simtl.audit.fingerprint import fingerprint
 from simtl.audit.interventions import round_trip
-from simtl.audit.matching import find_matches
 from simtl.files import cache_dir
 from simtl.manifest import Clip, write_manifest
 from tests import toy
@@ -37,7 +37,7 @@ def test_real_clips_are_found_after_a_codec_a_cut_and_a_gain(esc):
         quieter = waves[source][cut:-5000] * np.float32(random.uniform(0.2, 1))
         waves.append(round_trip(quieter, RATE, *CODECS[source % 3]))
     sides = np.array([int(clip.group) for clip, _ in esc] + [-1] * 20)
-    matches = find_matches([fingerprint(wave, RATE) for wave in waves], sides)
+    matches = find_matches([fingerprint([wave], RATE) for wave in waves], sides)
 
     found = [m for m in matches if m.second >= 80 and m.first == sources[m.second - 80]]
     assert len(found) >= 19
@@ -100,7 +100,7 @@ def test_one_large_group_gives_a_list_and_not_a_square(tmp_path):
 
 def test_a_damaged_cache_or_a_changed_file_gives_no_wrong_answer(tmp_path):
     first = audited(tmp_path, [noise(0), noise(0)[500:], noise(1)], split=["train", "test", "val"])
-    for entry in cache_dir().glob("fingerprints/*/*/*"):
+    for entry in [*cache_dir().glob("fingerprints/*/*/*"), *cache_dir().glob("matches/*/*/*")]:
         entry.write_bytes(b"damaged")
     assert audit(tmp_path / "clips.csv").leaks == first.leaks == [("0.wav", "1.wav")]
     shutil.copy(tmp_path / "2.wav", tmp_path / "1.wav")

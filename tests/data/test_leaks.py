@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from simtl.audio import write_audio
-from simtl.data import find_leaks, leaks, unreadable_audio
+from simtl.data import find_leaks, identity, unreadable_audio
 from simtl.manifest import Clip, read_manifest
 
 PCM = np.random.default_rng(0).integers(-20_000, 20_000, 100_000).astype(np.int16)
@@ -72,8 +72,8 @@ def test_a_second_run_decodes_only_what_changed(tmp_path, monkeypatch):
     train = Clip(save(tmp_path / "train.wav", PCM[None, ::-1]), split="train")
     test = Clip(save(tmp_path / "test.wav", PCM[None]), split="test")
     assert find_leaks([train, test]) == []
-    decoded, stream = [], leaks.stream_audio
-    monkeypatch.setattr(leaks, "stream_audio", lambda *args: decoded.append(args) or stream(*args))
+    decoded, stream = [], identity.stream_audio
+    monkeypatch.setattr(identity, "stream_audio", lambda *a: decoded.append(a) or stream(*a))
     shutil.copy2(test.path, train.path)
     assert find_leaks([train, test]) == [(train, test)]
     assert [path for path, _ in decoded] == [train.path]

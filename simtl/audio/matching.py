@@ -11,10 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simtl.audit.fingerprint import FRAME, FRAME_SECONDS, Fingerprint
-from simtl.metrics.measure import Integers
+from simtl.audio.fingerprints import FRAME, FRAME_SECONDS, PATCH, Fingerprint
 
-PATCH = (-4, 0, 4, 8)  # the frames around an anchor that are searched for
 SORTS, NEIGHBOURS = 48, 3
 MISMATCH = 2  # evidence is the firm bits that agree, less this many for each that differs
 LEAST_PATCH_EVIDENCE = 20
@@ -24,6 +22,7 @@ PARTIAL_PENALTY = 700
 REACH = 320  # frames compared on each side of an anchor: 5 s
 ROWS_AT_ONCE, PAIRS_AT_ONCE = 2**14, 128  # sizes that stay in the processor's cache
 
+Integers = NDArray[np.int64]
 Words = NDArray[np.uint32]
 
 
@@ -137,12 +136,12 @@ def _confirm(tape: _Tape, here: Integers, there: Integers) -> Iterator[Match]:
     for row in np.flatnonzero(evidence >= LEAST_EVIDENCE):
         end = int(rises[row].argmax()) + 1
         start = int(totals[row, :end].argmin()) + 1
-        heard = np.flatnonzero(counted[row, start:end])
+        compared = np.flatnonzero(counted[row, start:end])
         yield Match(
             int(first[row]),
             int(second[row]),
             float(into_first[row] - into_second[row]) * FRAME_SECONDS,
-            float(heard[-1] - heard[0] + 1) * FRAME_SECONDS,
+            float(compared[-1] - compared[0] + 1) * FRAME_SECONDS,
             float(1 - wrong[row, start:end].sum() / counted[row, start:end].sum()),
             int(evidence[row]),
         )

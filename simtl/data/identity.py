@@ -1,0 +1,114 @@
+"""What a clip is known by, whatever its file is called. Each file is decoded once for all of it."""
+
+import hashlib
+import platform
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import soxr
+
+from simtl.audio import Samples, fingerprints, stream_audio
+from simtl.errors import SimtlError, attempt
+from simtl.files import Store
+from simtl.files.digests import remembered
+from simtl.manifest import Clip
+
+RATE = 16_000
+DIGITS = 16  # of a digest, in a model's records
+# Digests compare only if the same resampler made them, and machines may share a cache.
+KIND = f"samples-2-soxr{soxr.__version__}-{platform.machine()}"
+
+
+class Encoder(Protocol):
+    """What an audio encoder says about the files that it reads, which need not be audio."""
+
+    reads_audio: bool
+
+    def source(self, path: Path) -> Path: ...
+
+    def digests(self, paths: Sequence[Path]) -> list[str | SimtlError]: ...
+
+
+def sound_digests(clips: Sequence[Clip]) -> list[str]:
+    """Of each clip's decoded samples; empty where it is silent, unreadable or absent."""
+    return [digest if isinstance(digest, str) else "" for digest in _decoded(clips)]
+
+
+def decoding_errors(clips: Sequence[Clip]) -> list[SimtlError | None]:
+    return [None if isinstance(digest, str) else digest for digest in _decoded(clips)]
+
+
+def unreadable_audio(clips: Sequence[Clip]) -> list[SimtlError]:
+    """What is wrong with each file that does not decode. Finding leaks reuses the work."""
+    return [error for error in decoding_errors(clips) if error]
+
+
+def digest_samples(chunks: Iterable[Samples]) -> str:
+    """Of samples at RATE; empty for silence. Their fingerprint is cached under it."""
+    digest, silent = hashlib.sha256(), True
+
+    def digested() -> Iterator[Samples]:
+        nonlocal silent
+        for chunk in chunks:
+            digest.update((chunk + 0).data)  # adding zero turns a float file's -0.0 into 0.0
+            silent = silent and not chunk.any()
+            yield chunk
+
+    frames = fingerprints.fingerprint(digested(), RATE)
+    if silent:
+        return ""
+    _store().put(digest.hexdigest(), frames.tobytes())
+    return digest.hexdigest()
+
+
+def read_fingerprints(
+    clips: Sequence[Clip], digests: Sequence[str]
+) -> Iterator[fingerprints.Fingerprint]:
+    """A clip with no digest has no frames. One that the cache has lost is decoded again."""
+    store = _store()
+    for clip, digest in zip(clips, digests, strict=True):
+        data = store.get(digest) if digest else b""
+        if data is None:
+            yield fingerprints.fingerprint(stream_audio(clip.path, RATE), RATE)
+        else:
+            yield np.frombuffer(data, fingerprints.FRAME)
+
+
+def file_marks(encoder: Encoder, clips: Sequence[Clip]) -> list[str]:
+    """Short digests of what the encoder reads; empty where that cannot be read."""
+    digests = encoder.digests([clip.path for clip in clips])
+    return [digest[:DIGITS] if isinstance(digest, str) else "" for digest in digests]
+
+
+def source_marks(encoder: Encoder, clips: Sequence[Clip]) -> list[str]:
+    """The same, but an array of labels, which different clips share, goes by its name too."""
+    marks = file_marks(encoder, clips)
+    if encoder.reads_audio:
+        return marks
+    sources = enumerate(attempt(encoder.source, clip.path) for clip in clips)
+    arrays = {row: path for row, path in sources if marks[row] and str(path).endswith(".npy")}
+    files = [path for path in arrays.values() if isinstance(path, Path)]
+    for row, kind in zip(arrays, remembered("array-kinds", files, _array_kind), strict=True):
+        if kind == "labels":
+            named = f"{marks[row]} {clips[row].path.stem!a}"
+            marks[row] = hashlib.sha256(named.encode()).hexdigest()[:DIGITS]
+    return marks
+
+
+def _array_kind(path: Path) -> str:
+    try:
+        values = np.load(path)
+        return "labels" if ((values == 0) | (values == 1)).all() else "features"
+    except (ValueError, EOFError):  # the encoder says what is wrong with it
+        return "unreadable"
+
+
+def _decoded(clips: Sequence[Clip]) -> list[str | SimtlError]:
+    paths = [clip.path for clip in clips]
+    return remembered(KIND, paths, lambda path: digest_samples(stream_audio(path, RATE)))
+
+
+def _store() -> Store:
+    return Store("fingerprints", fingerprints.VERSION)

@@ -1,0 +1,131 @@
+"""A model's record of the audio that it has met, which travels in its folder."""
+
+import io
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simtl.audio.fingerprints import SKETCH, from_sketches, sketch
+from simtl.audio.matching import find_matches
+from simtl.data.identity import DIGITS, Encoder, read_fingerprints, sound_digests, source_marks
+from simtl.data.leaks import refuse_or_drop
+from simtl.errors import some_of
+from simtl.files import atomic, save_text
+from simtl.manifest import Clip
+from simtl.progress import note
+
+SEEN_AUDIO, SEEN_SKETCHES = SEEN_FILES = ("seen_audio.json", "seen_sketches.npy")
+ROW = np.dtype([("sketch", SKETCH), ("trained", "?")])  # or only validated on
+SKETCHES_AT_ONCE = 20_000
+MOST_NAMED = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Seen:
+    """Digests find the same bytes or samples. Sketches find a recording after a codec or a cut."""
+
+    digests: dict[str, str] = field(default_factory=dict)  # -> "train" or "val"
+    sketches: NDArray[np.void] = field(default_factory=lambda: np.zeros(0, ROW))
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        """Raises OSError or ValueError for a damaged folder. Models of 0.2.0 have no sketches."""
+        digests = json.loads((folder / SEEN_AUDIO).read_bytes())
+        sketches = np.zeros(0, ROW)
+        if (folder / SEEN_SKETCHES).exists():
+            with (folder / SEEN_SKETCHES).open("rb") as file:
+                sketches = np.lib.format.read_array(file)
+        if not isinstance(digests, dict) or sketches.dtype != ROW:
+            raise ValueError(f"{SEEN_AUDIO} or {SEEN_SKETCHES} is not a record of audio")
+        return cls(digests, sketches)
+
+    def save(self, folder: Path) -> None:
+        save_text(folder / SEEN_AUDIO, json.dumps(self.digests))
+        np.save(data := io.BytesIO(), self.sketches)  # to a path, numpy would add a suffix
+        with atomic(folder / SEEN_SKETCHES) as scratch:
+            scratch.write_bytes(data.getbuffer())
+
+    def adding(self, encoder: Encoder, train: Sequence[Clip], val: Sequence[Clip] = ()) -> Self:
+        """This record, with more clips. Training on a clip outranks validating on it."""
+        digests, rows = dict(self.digests), [self.sketches]
+        for use, clips in (("train", train), ("val", val)):
+            sounds = sound_digests(clips)
+            for mark in filter(None, [*source_marks(encoder, clips), *sounds]):
+                digests[mark[:DIGITS]] = min(use, digests.get(mark[:DIGITS], use))
+            prints = filter(len, read_fingerprints(clips, sounds))
+            rows.append(np.array([(sketch(each), use == "train") for each in prints], ROW))
+        joined = np.concatenate(rows)
+        # Sorting hides the manifest's order, and drops what a parent model had already met.
+        return type(self)(digests, np.unique(joined.view(f"V{ROW.itemsize}")).view(ROW))
+
+    def __or__(self, other: Self) -> Self:
+        """What either model has met, for an ensemble or an average."""
+        trained = {mark: use for mark, use in self.digests.items() if use == "train"}
+        joined = np.concatenate([self.sketches, other.sketches]).view(f"V{ROW.itemsize}")
+        return type(self)(self.digests | other.digests | trained, np.unique(joined).view(ROW))
+
+    def __bool__(self) -> bool:
+        return bool(self.digests)
+
+    def uses(self, encoder: Encoder, clips: Sequence[Clip]) -> list[str | None]:
+        """For each clip, "train" or "val" if the model has met that very audio, else None."""
+        if not self:
+            return [None] * len(clips)
+        marks = zip(source_marks(encoder, clips), sound_digests(clips), strict=True)
+        found = ([self.digests.get(mark[:DIGITS]) for mark in pair] for pair in marks)
+        return [min(filter(None, uses), default=None) for uses in found]
+
+    def copies(self, clips: Sequence[Clip]) -> list[str | None]:
+        """Likewise for its recording, whatever the codec, cut or gain."""
+        found: list[str | None] = [None] * len(clips)
+        if not len(self.sketches):
+            return found
+        prints = list(read_fingerprints(clips, sound_digests(clips)))
+        for start in range(0, len(self.sketches), SKETCHES_AT_ONCE):
+            rows = self.sketches[start : start + SKETCHES_AT_ONCE]
+            sides = np.repeat([0, 1], [len(prints), len(rows)])
+            for match in find_matches(prints + from_sketches(rows["sketch"]), sides):
+                use = "train" if rows["trained"][match.second - len(prints)] else "val"
+                found[match.first] = min(use, found[match.first] or use)
+        return found
+
+    def notes(self, encoder: Encoder, clips: Sequence[Clip]) -> list[str]:
+        """Sentences that name those of the scored clips that are not new to the model."""
+        uses = self.uses(encoder, clips)
+        new = [clip for clip, use in zip(clips, uses, strict=True) if not use]
+        copies = self.copies(new)
+        findings = {
+            "the model was trained on {} of these clips": _named(clips, uses, "train"),
+            "{} of these clips chose this checkpoint": _named(clips, uses, "val"),
+            "{} of these clips are re-encoded or cut copies of training clips": _named(
+                new, copies, "train"
+            ),
+            "{} of these clips are re-encoded or cut copies of validation clips": _named(
+                new, copies, "val"
+            ),
+        }
+        return [
+            f"not held out: {text.format(f'{len(names):,}')} ({some_of(names, MOST_NAMED)})"
+            for text, names in findings.items()
+            if names
+        ]
+
+    def learned_before(self, encoder: Encoder, clips: Sequence[Clip], drop: bool) -> set[Path]:
+        """Those of a new run's held-out clips that this, its `init` model, was trained on."""
+        uses = zip(clips, self.uses(encoder, clips), strict=True)
+        learned = {c.path: f"{c.name} ({c.split})" for c, use in uses if use == "train"}
+        cause = "the init model was trained on held-out audio"
+        refuse_or_drop(list(learned.values()), cause, "scoring", drop)
+        others = [clip for clip in clips if clip.path not in learned]
+        if names := _named(others, self.copies(others), "train"):
+            note(f"the init model was trained on copies of held-out clips: {some_of(names)}")
+        return set(learned)
+
+
+def _named(clips: Sequence[Clip], uses: Sequence[str | None], wanted: str) -> list[str]:
+    return [c.name or c.path.name for c, use in zip(clips, uses, strict=True) if use == wanted]
