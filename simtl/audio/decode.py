@@ -1,4 +1,4 @@
-"""Reading the first audio track of any file that FFmpeg decodes."""
+"""Reading the audio track of any file that FFmpeg decodes."""
 
 import math
 import stat
@@ -16,17 +16,15 @@ from simtl.audio.samples import (
     check_not_longer,
     check_not_shorter,
     check_rate,
-    resample,
     to_mono,
 )
-from simtl.audio.track import Track, frame_format, join_frames
-from simtl.audio.truncation import ends_early, promised_seconds
+from simtl.audio.track import Track, audio_track, frame_format, join_frames
+from simtl.audio.truncation import SLACK_SECONDS, ends_early, is_flac_excerpt, stated_seconds
 from simtl.errors import SimtlError
 from simtl.files import expand
 
 LISTS_OF_FILES = {"concat", "dash", "hls", "image2", "imf", "rtp", "rtsp", "sdp", "vobsub"}
 FORMATS = ",".join(av.formats_available - LISTS_OF_FILES)
-SLACK_SECONDS = 0.15  # codecs' delay and padding, which headers may or may not count
 
 
 def read_audio(path: str | Path, sample_rate: int) -> Samples:
@@ -45,9 +43,10 @@ def stream_audio(
     path = expand(path)
     try:
         with open_audio(path) as container:
-            if not container.streams.audio or not container.streams.audio[0].codec_context:
+            if (stream := audio_track(container)) is None:
                 raise SimtlError(f"{path} has no audio track to decode: give a file with sound")
-            yield from _decode(Track(container, timed), path, sample_rate, longest or math.inf)
+            track = Track(path, container, stream, timed)
+            yield from _decode(track, sample_rate, longest or math.inf)
     except av.FFmpegError as error:
         raise SimtlError(
             f"{path} is not audio, or is damaged or cut short ({error.strerror}): "
@@ -73,24 +72,20 @@ def open_audio(path: Path) -> InputContainer:
     return av.open(f"file:{path}", "r", container_options=allowed, metadata_errors="ignore")
 
 
-def _decode(track: Track, path: Path, sample_rate: int, longest: float) -> Iterator[Samples]:
-    promised, seconds = promised_seconds(track.container, path), 0.0
-    check_not_longer(promised, longest, path)
-    for chunk in _samples(track, path, sample_rate):
-        seconds += len(chunk) / sample_rate
-        check_not_longer(seconds, longest, path)
-        yield chunk
-    if max(seconds, track.reached) < promised - SLACK_SECONDS:
+def _decode(track: Track, sample_rate: int, longest: float) -> Iterator[Samples]:
+    path, seconds = track.path, 0.0
+    stated = stated_seconds(track.container, track.stream, path)
+    check_not_longer(stated, longest, path)
+    for (rate, *_), frames in groupby(track, frame_format):  # joined files can change their format
+        check_rate(rate, path)
+        for chunk in to_mono(join_frames(frames), rate, sample_rate, path):
+            seconds += len(chunk) / sample_rate
+            check_not_longer(seconds, longest, path)
+            yield chunk
+    lacking = max(seconds, track.reached) < stated - SLACK_SECONDS
+    if lacking and not is_flac_excerpt(track.container, track.last_packet):
         raise SimtlError(
-            f"{path} is cut short (truncated), with {seconds:.1f} s of {promised:.1f} s: "
+            f"{path} is cut short (truncated), and ends after {seconds:.1f} s: "
             "copy or download it again"
         )
     check_not_shorter(seconds, path)
-
-
-def _samples(track: Track, path: Path, sample_rate: int) -> Iterator[Samples]:
-    for (rate, *_), frames in groupby(track, frame_format):  # joined files can change their format
-        check_rate(rate, path)
-        yield from resample(
-            (to_mono(chunk, path) for chunk in join_frames(frames)), rate, sample_rate
-        )

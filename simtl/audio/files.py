@@ -13,19 +13,40 @@ from simtl.files import atomic, expand
 AUDIO_SUFFIXES = frozenset(
     {".wav", ".wave", ".w64", ".rf64", ".bwf", ".flac", ".aif", ".aiff", ".aifc", ".au", ".caf"}
     | {".mp3", ".mp2", ".ogg", ".oga", ".opus", ".m4a", ".m4b", ".aac", ".ac3", ".amr", ".wma"}
-    | {".ape", ".wv", ".mka", ".weba", ".sph"}
+    | {".ape", ".wv", ".mka", ".weba", ".sph", ".tta", ".mpc", ".spx", ".dsf", ".dff", ".voc"}
+    | {".snd", ".mpa", ".mpga", ".m4r", ".eac3", ".dts", ".awb", ".gsm", ".3ga", ".ra"}
     | {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".3gp", ".mpg", ".mpeg", ".wmv", ".flv"}
+    | {".mts", ".m2ts", ".m2t", ".ts", ".ogv", ".ogx", ".vob", ".mxf", ".asf", ".3g2", ".3gpp"}
+    | {".f4v", ".qt", ".dv", ".rm", ".rmvb"}
 )
 CODECS = {".wav": "pcm_s16le", ".flac": "flac"}
 
 
-def find_audio(folder: str | Path) -> list[Path]:
-    """Audio and video files at any depth, sorted. Hidden ones (`._dog.wav`) are left out."""
-    found = []
-    for parent, folders, names in os.walk(expand(folder)):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        found += [Path(parent, name) for name in names if not name.startswith(".")]
-    return sorted(path for path in found if path.suffix.lower() in AUDIO_SUFFIXES)
+def find_audio(folder: str | Path, skipped: list[Path] | None = None) -> list[Path]:
+    """Audio and video files at any depth, sorted, through links too. Each folder is read once.
+
+    Other files, hidden ones (`._dog.wav`) and unreadable folders are added to `skipped`.
+    """
+    skipped = [] if skipped is None else skipped
+    top = expand(folder)
+    found, entered, trees = [], set[Path](), [top]
+    for tree in trees:  # links join the end of the list, so a folder goes by its own name
+        if tree != top and top.resolve().is_relative_to(tree.resolve()):
+            continue  # a link back up
+        unreadable: list[OSError] = []
+        for parent, folders, names in os.walk(tree, onerror=unreadable.append):
+            if (real := Path(parent).resolve()) in entered:
+                folders.clear()
+                continue
+            entered.add(real)
+            skipped += [Path(parent, name) for name in folders if name.startswith(".")]
+            folders[:] = sorted(name for name in folders if not name.startswith("."))
+            trees += filter(Path.is_symlink, (Path(parent, name) for name in folders))
+            for path in (Path(parent, name) for name in names):
+                wanted = path.suffix.lower() in AUDIO_SUFFIXES and not path.name.startswith(".")
+                (found if wanted else skipped).append(path)
+        skipped += [Path(error.filename) for error in unreadable]
+    return sorted(found)
 
 
 def write_audio(path: str | Path, samples: ArrayLike, sample_rate: int) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 import soxr
 from numpy.typing import ArrayLike, NDArray
 
+from simtl.audio.channels import BLOCK, mix_down
 from simtl.errors import SimtlError
 
 Samples = NDArray[np.float32]
@@ -37,7 +38,15 @@ def prepare_samples(
     check_rate(rate, name)
     check_not_shorter(samples.shape[1] / rate, name)
     check_not_longer(samples.shape[1] / rate, LONGEST_SECONDS, name)
-    return np.concatenate(list(resample([to_mono(samples, name)], rate, target_rate)))
+    blocks = (samples[:, start : start + BLOCK] for start in range(0, samples.shape[1], BLOCK))
+    return np.concatenate(list(to_mono(blocks, rate, target_rate, name)))
+
+
+def to_mono(
+    blocks: Iterable[NDArray[Any]], rate: float, target_rate: int, name: object
+) -> Iterator[Samples]:
+    """Blocks of (channels, BLOCK) of any type -> chunks of mono float32 at `target_rate`."""
+    return resample(mix_down(_to_float(block, name) for block in blocks), rate, target_rate)
 
 
 def check_rate(rate: object, name: object) -> None:
@@ -58,8 +67,8 @@ def check_not_longer(seconds: float, longest: float, name: object) -> None:
         raise SimtlError(f"{name} is longer than {limit}: cut it in parts")
 
 
-def to_mono(channels: NDArray[Any], name: object) -> Samples:
-    """(channels, samples) -> their mean, with full scale at 1."""
+def _to_float(channels: NDArray[Any], name: object) -> Samples:
+    """A contiguous copy, with full scale at 1."""
     kind, bits = channels.dtype.kind, 8 * channels.dtype.itemsize
     if kind != "f" and not (kind in "iu" and bits <= 32):
         raise SimtlError(
@@ -72,11 +81,10 @@ def to_mono(channels: NDArray[Any], name: object) -> Samples:
             raise SimtlError(f"{name} has NaN or infinite samples: repair or leave out this audio")
         if peak > LOUDEST:
             raise SimtlError(f"{name} has samples as large as {peak:.3g}: scale them to -1..1")
-    mono: Samples = channels[0].astype(np.float32)
-    for channel in channels[1:]:
-        mono += channel
-    mono /= len(channels) * (1 if kind == "f" else 2 ** (bits - 1))
-    return mono - np.float32(1) if kind == "u" else mono
+    scaled = channels.astype(np.float32, order="C")
+    if kind != "f":
+        scaled /= 2 ** (bits - 1)
+    return scaled - np.float32(1) if kind == "u" else scaled
 
 
 def resample(chunks: Iterable[Samples], rate: float, target_rate: int) -> Iterator[Samples]:

@@ -1,41 +1,125 @@
-"""Telling that a file was cut short. FFmpeg decodes what is there and says nothing."""
+"""Telling that a file was cut short. FFmpeg decodes what is there and says nothing.
+
+Most containers state a duration, which FFmpeg reports. For the others it reports what is left,
+so their stated size in bytes is read here.
+"""
 
 import os
-import struct
+from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
+import av
 from av.container import InputContainer
 
-# A program that writes WAV to a pipe cannot know the size, and puts about 2 or 4 GiB instead.
+SLACK_SECONDS = 0.15  # codecs' delay and padding, which headers may or may not count
+STATE_A_TRACKS_DURATION = {
+    "aiff", "ape", "au", "flac", "mov", "mxf", "nistsphere", "rm", "tta", "wav", "wv",
+}  # fmt: skip
+STATE_THE_LONGEST_DURATION = {"flv", "matroska"}
+# A program that writes to a pipe cannot know the size, and puts about 2 or 4 GiB instead.
 PLACEHOLDERS = (range(0x7FFF_0000, 0x8001_0000), range(0xFFFF_0000, 0x1_0000_0000))
 LONGEST_OGG_PAGE = 27 + 255 + 255 * 255
+ASF, ASF_DATA = b"\x30\x26\xb2\x75", b"\x36\x26\xb2\x75"  # how their identifiers begin
+Order = Literal["little", "big"]
 
 
-def promised_seconds(container: InputContainer, path: Path) -> float:
+def format_name(container: InputContainer) -> str:
+    return container.format.name.split(",")[0]
+
+
+def stated_seconds(container: InputContainer, stream: av.AudioStream, path: Path) -> float:
     """The length that the header states, or 0 where FFmpeg's figure is only an estimate."""
-    stream, kind = container.streams.audio[0], container.format.name.split(",")[0]
-    seconds = float((stream.duration or 0) * (stream.time_base or 0))
-    if kind == "matroska" and len(container.streams) == 1:
-        return ((container.duration or 0) - (container.start_time or 0)) / 1e6
+    kind, seconds = format_name(container), float((stream.duration or 0) * (stream.time_base or 0))
+    if kind in STATE_THE_LONGEST_DURATION:
+        # The last picture may not say how long it stays.
+        slack = max((2 / float(v.guessed_rate or 1) for v in container.streams.video), default=0)
+        return ((container.duration or 0) - (container.start_time or 0)) / av.time_base - slack
     if kind == "mp3":
         # With no header, the length is the file's size over its first frames' bit rate, which
         # can be far too long. Only a header can promise more bytes than there are.
-        promised_bytes = seconds * (stream.bit_rate or 0) / 8
-        return seconds if promised_bytes > path.stat().st_size - _id3_size(path) + 1 else 0
-    return seconds if kind in ("aiff", "flac", "mov", "wav", "wv") else 0
+        stated_bytes = seconds * (stream.bit_rate or 0) / 8
+        return seconds if stated_bytes > path.stat().st_size - _id3_size(path) + 1 else 0
+    return seconds if kind in STATE_A_TRACKS_DURATION else 0
+
+
+def is_flac_excerpt(container: InputContainer, last_packet: av.Packet | None) -> bool:
+    """`ffmpeg -c copy` keeps the whole recording's length, but ends with a whole frame."""
+    if format_name(container) != "flac" or last_packet is None:
+        return False
+    frame, crc = bytes(last_packet), 0
+    for byte in frame:  # a frame ends with its CRC-16, which brings the remainder to zero
+        crc ^= byte << 8
+        for _ in range(8):
+            crc = (crc << 1) ^ (0x18005 if crc & 0x8000 else 0)
+    return not crc and any(frame[-3:])
 
 
 def ends_early(path: Path) -> bool:
-    """For WAV and Ogg, whose length FFmpeg takes from what is left of the file."""
+    """Whether the file stops inside a part that states its own size."""
     with path.open("rb") as file:
         size, head = os.fstat(file.fileno()).st_size, file.read(12)
-        if head[:4] in (b"RIFF", b"RF64") and head[8:] == b"WAVE":
-            return _end_of_wav_samples(file) > size
-        if head[:4] == b"OggS":
-            file.seek(max(0, size - LONGEST_OGG_PAGE))
-            return _ends_inside_ogg_page(file.read())
-    return False
+        match head[:4], head[4:8], head[8:]:
+            case b"OggS", _, _:
+                file.seek(max(0, size - LONGEST_OGG_PAGE))
+                return _ends_inside_ogg_page(file.read())
+            case b"RIFF" | b"RF64" | b"BW64" | b"RIFX", _, b"WAVE":
+                return _lacks_samples(file, size, "big" if head[:4] == b"RIFX" else "little")
+            case b"RIFF", _, b"AVI ":
+                parts, name = _parts(file, 0, slice(0, 4), slice(4, 8), "little", 2), b"RIFF"
+            case b"caff", _, _:
+                parts, name = _parts(file, 8, slice(0, 4), slice(4, 12), "big"), b"data"
+            case b"riff", _, _:  # Wave64
+                parts = _parts(file, 40, slice(0, 4), slice(16, 24), "little", 8, whole=True)
+                name = b"data"
+            case _, b"ftyp", _:  # MP4, whose fragments state no duration
+                parts, name = _parts(file, 0, slice(4, 8), slice(0, 4), "big", whole=True), b"mdat"
+            case magic, _, _ if magic == ASF:
+                parts = _parts(file, 0, slice(0, 4), slice(16, 24), "little", whole=True)
+                name = ASF_DATA
+            case _:
+                return False
+        return any(kind == name and start + length > size for kind, start, length in parts)
+
+
+def _parts(
+    file: BinaryIO,
+    start: int,
+    name: slice,
+    size: slice,
+    order: Order,
+    align: int = 1,
+    whole: bool = False,
+) -> Iterator[tuple[bytes, int, int]]:
+    """The name, offset and length of each chunk's content, up to one of unknown size.
+
+    `name` and `size` are places in a chunk's header. A `whole` size counts that header.
+    """
+    header_size = max(name.stop, size.stop)
+    while file.seek(start) == start and len(header := file.read(header_size)) == header_size:
+        length = int.from_bytes(header[size], order) - whole * header_size
+        unknown = not 0 <= length < 1 << 40 or any(length in sizes for sizes in PLACEHOLDERS)
+        if unknown or not any(header):
+            return
+        yield header[name], start + header_size, length
+        start += header_size + length + -length % align
+
+
+def _lacks_samples(file: BinaryIO, size: int, order: Order) -> bool:
+    """For WAV. Recorders get the size slightly wrong, most often by counting the header."""
+    bytes_a_second = stated = start = 0
+    for name, offset, length in _parts(file, 12, slice(0, 4), slice(4, 8), order, 2):
+        start = offset + length + 8  # where the next chunk's content begins
+        if name == b"fmt ":
+            bytes_a_second = int.from_bytes(file.read(12)[8:], order)
+        elif name == b"ds64":  # RF64 keeps the samples' size here
+            stated = int.from_bytes(file.read(16)[8:], order)
+        elif name == b"data":
+            start, stated = offset, length
+            break
+    missing = start + stated - size
+    slack = min(SLACK_SECONDS * bytes_a_second, stated / 20)
+    return bool(stated) and missing > slack and abs(stated - size) > 8
 
 
 def _id3_size(path: Path) -> int:
@@ -44,19 +128,6 @@ def _id3_size(path: Path) -> int:
         head = file.read(10)
     digits = head[6:] if head.startswith(b"ID3") else b""
     return sum(digit << 7 * place for place, digit in enumerate(reversed(digits)))
-
-
-def _end_of_wav_samples(file: BinaryIO) -> int:
-    while len(header := file.read(8)) == 8:
-        kind, size = struct.unpack("<4sI", header)
-        if kind == b"ds64":  # RF64 keeps the samples' size here
-            return int.from_bytes(file.read(16)[8:], "little")
-        if kind == b"data":
-            return 0 if any(size in sizes for sizes in PLACEHOLDERS) else file.tell() + int(size)
-        if not size and not kind.strip(b"\0"):
-            break
-        file.seek(size + size % 2, os.SEEK_CUR)
-    return 0
 
 
 def _ends_inside_ogg_page(tail: bytes) -> bool:

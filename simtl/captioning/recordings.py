@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from simtl.audio import find_audio
-from simtl.errors import SimtlError
+from simtl.errors import SimtlError, some_of
 from simtl.files import expand
+from simtl.progress import note
 
 
 def find_recordings(
@@ -15,11 +16,14 @@ def find_recordings(
 ) -> list[Path]:
     """The files named and the audio at any depth in the folders named, once each."""
     found: dict[Path, None] = {}
+    skipped: list[Path] = []
     for path in map(expand, paths):
-        inside = find_audio(path) if path.is_dir() else [path]
+        inside = find_audio(path, skipped) if path.is_dir() else [path]
         found |= dict.fromkeys(inside)
         if not inside:
             on_error(SimtlError(f"{path} holds no audio files: check the folder"))
+    if names := sorted(path.name for path in skipped if path not in found):
+        note(f"skipped {len(names):,} (hidden, unreadable or not audio by name): {some_of(names)}")
     return list(found)
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from simtl import SimtlError
 from simtl.audio import find_audio, prepare_samples, read_audio, stream_audio, write_audio
+from tests.recordings import ffmpeg
 
 FORMATS = [
     ("a.wav", "pcm_s16le"),
@@ -66,6 +67,79 @@ def test_a_file_cut_short_is_refused(tmp_path, name, codec, kept):
     path.write_bytes(path.read_bytes()[: int(path.stat().st_size * kept)])
     with pytest.raises(SimtlError, match=f"{name}.*cut short"):
         read_audio(path, 16_000)
+
+
+FRAGMENTS = ["-g", "5", "-movflags", "frag_keyframe+empty_moov"]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *((f"a.{suffix}", []) for suffix in ("au", "caf", "w64", "wv", "tta", "wma")),
+        *((f"film.{suffix}", []) for suffix in ("mkv", "avi", "flv", "wmv", "ogv", "mxf")),
+        ("film.mp4", FRAGMENTS),
+    ],
+)
+def test_a_cut_is_found_in_any_container_that_states_its_length(tmp_path, name, options):
+    """The picture outlasts the sound, which is no cut."""
+    picture = ["-f", "lavfi", "-i", "testsrc=size=32x32:duration=8"] if "film" in name else []
+    sound = save(tmp_path / "in.wav", tone(5), "pcm_s16le")
+    ffmpeg(*picture, "-i", sound, *options, path := tmp_path / name)
+    assert len(read_audio(path, 16_000)) / 16_000 == pytest.approx(5, abs=0.1)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(SimtlError, match="cut short"):
+        read_audio(path, 16_000)
+
+
+@pytest.mark.parametrize("start", [0, 1])
+@pytest.mark.parametrize("name", ["a.flac", "a.mp3", "a.m4a", "a.wv"])
+def test_an_excerpt_copied_by_ffmpeg_is_whole(tmp_path, name, start):
+    ffmpeg("-i", save(tmp_path / "in.wav", tone(5), "pcm_s16le"), whole := tmp_path / name)
+    ffmpeg("-i", whole, "-ss", start, "-t", 2, "-c", "copy", part := tmp_path / f"part-{name}")
+    assert len(read_audio(part, 16_000)) / 16_000 == pytest.approx(2, abs=0.5)
+
+
+def test_a_flac_file_is_refused_wherever_it_stops_inside_a_frame(tmp_path):
+    with av.open(path := save(tmp_path / "a.flac", tone(), "flac")) as container:
+        boundary = list(container.demux())[8].pos
+    whole = path.read_bytes()
+    for end in (boundary + extra for extra in (-1, 1, 2, 5, 9, 100)):
+        for rest in (b"", bytes(len(whole) - end)):  # a download may reserve its space
+            path.write_bytes(whole[:end] + rest)
+            with pytest.raises(SimtlError, match="cut short"):
+                read_audio(path, 16_000)
+
+
+@pytest.mark.parametrize(("excess", "junk"), [(1, 0), (8, 0), (44, 0), (512, 0), (32_820, 32_768)])
+def test_a_wav_whose_recorder_miscounted_is_read(tmp_path, excess, junk):
+    pcm = (tone() * 32767).astype("<i2").tobytes()
+    header = struct.pack("<4sI4s", b"RIFF", len(pcm) + excess + 36, b"WAVE")
+    header += struct.pack("<4sIHHIIHH", b"fmt ", 16, 1, 1, 48_000, 96_000, 2, 16)
+    header += struct.pack(f"<4sI{junk}x", b"JUNK", junk) if junk else b""
+    (tmp_path / "a.wav").write_bytes(header + struct.pack("<4sI", b"data", len(pcm) + excess) + pcm)
+    assert_is_the_tone(read_audio(tmp_path / "a.wav", 16_000))
+
+
+@pytest.mark.parametrize(("tag", "dtype", "size"), [(1, ">i2", 2), (1, ">i4", 3), (3, ">f4", 4)])
+def test_a_big_endian_wav_gives_its_samples_and_is_refused_when_cut(tmp_path, tag, dtype, size):
+    scale = 2 ** (8 * np.dtype(dtype).itemsize - 1) if tag == 1 else 1
+    pcm = (tone() * scale).astype(dtype)[:, None].view("u1")[:, :size].tobytes()
+    header = struct.pack(">4sI4s4sI", b"RIFX", len(pcm) + 36, b"WAVE", b"fmt ", 16)
+    header += struct.pack(">HHIIHH", tag, 1, 48_000, 48_000 * size, size, 8 * size)
+    whole = header + struct.pack(">4sI", b"data", len(pcm)) + pcm
+    (path := tmp_path / "a.wav").write_bytes(whole)
+    assert np.abs(read_audio(path, 48_000) - tone()).max() < 1e-4
+    path.write_bytes(whole[: len(whole) // 2])
+    with pytest.raises(SimtlError, match="cut short"):
+        read_audio(path, 48_000)
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.mp4"])
+def test_the_default_track_is_the_one_that_is_read(tmp_path, name):
+    other = ["-f", "lavfi", "-i", "anoisesrc=duration=4"]
+    tracks = ["-map", 0, "-map", 1, "-disposition:a:0", 0, "-disposition:a:1", "default"]
+    ffmpeg(*other, "-i", save(tmp_path / "in.wav", tone(), "pcm_s16le"), *tracks, tmp_path / name)
+    assert_is_the_tone(read_audio(tmp_path / name, 16_000))
 
 
 def test_an_rf64_file_is_read_whole_and_refused_when_cut(tmp_path):
@@ -161,7 +235,7 @@ def test_sound_in_the_last_channel_only_is_heard(tmp_path, name, codec, count):
     channels = np.zeros((count, 96_000), "f4")
     channels[-1] = tone()
     samples = read_audio(save(tmp_path / name, channels, codec), 16_000)
-    assert_is_the_tone(samples, level=0.5 / count)
+    assert_is_the_tone(samples, level=0.5)
 
 
 @pytest.mark.parametrize("rate", [8_000, 11_025, 16_000, 44_100, 192_000])
@@ -278,6 +352,18 @@ def test_stray_files_in_an_audio_folder_are_ignored(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     assert find_audio(tmp_path) == [tmp_path / "b.WAV", tmp_path / "sub/a.flac"]
+
+
+def test_linked_folders_are_read_once_and_what_is_skipped_is_listed(tmp_path):
+    for name in ["in/real/a.MTS", "in/notes.txt", "disk/b.ogv", "disk/deep/c.ts", "beside.wav"]:
+        (tmp_path / name).parent.mkdir(exist_ok=True, parents=True)
+        (tmp_path / name).touch()
+    links = {"in/alias": "in/real", "in/disk": "disk", "in/up": ".", "disk/deep/loop": "disk"}
+    for link, target in links.items():
+        (tmp_path / link).symlink_to(tmp_path / target)
+    found = find_audio(top := tmp_path / "in", skipped := [])
+    assert found == [top / "disk/b.ogv", top / "disk/deep/c.ts", top / "real/a.MTS"]
+    assert skipped == [top / "notes.txt"]
 
 
 def test_real_recordings_are_read_at_their_published_lengths(shared):
