@@ -4,7 +4,8 @@ from simtl.encoders.base import EXTRA_CAPTION_DATA, HEARD_AUDIOCAPS, AudioEncode
 from simtl.encoders.cache import FeatureCache
 from simtl.encoders.extraction import encode_audio
 from simtl.encoders.frames import Frames, resample_steps
-from simtl.encoders.registry import audio_encoder_names, load_audio_encoder
+from simtl.encoders.registry import audio_encoder_names, load_audio_encoder, reopen_encoder
+from simtl.encoders.store import NotCached
 from simtl.encoders.text import TextCache, TextEncoder, load_text_encoder
 
 __all__ = [
@@ -13,11 +14,13 @@ __all__ = [
     "AudioEncoder",
     "FeatureCache",
     "Frames",
+    "NotCached",
     "TextCache",
     "TextEncoder",
     "audio_encoder_names",
     "encode_audio",
     "load_audio_encoder",
     "load_text_encoder",
+    "reopen_encoder",
     "resample_steps",
 ]

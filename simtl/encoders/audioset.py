@@ -21,7 +21,7 @@ class AudioSetEncoder(AudioEncoder):
 
     sample_rate = 32_000
     caveats = frozenset({HEARD_AUDIOCAPS})  # AudioCaps' clips are AudioSet's
-    packable = True
+    batchable = packable = True
     bands = 64
     kind: str  # in messages and fingerprints
     unused: tuple[str, ...]  # the checkpoint's classifier, by prefix

@@ -2,8 +2,8 @@
 
 import math
 import os
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
 from typing import Self
 
@@ -13,8 +13,9 @@ from torch import Tensor, nn
 
 from simtl.audio import Samples, read_audio
 from simtl.audio.mel import SpecAugment
-from simtl.encoders.frames import Frames, resample_steps
+from simtl.encoders.frames import Frames, join_frames, resample_steps
 from simtl.encoders.packing import pack
+from simtl.encoders.windows import Window, augment_each, cut_windows, in_batches
 from simtl.errors import SimtlError, attempt
 from simtl.files.digests import file_digests
 from simtl.hardware import Hardware
@@ -34,14 +35,18 @@ class AudioEncoder(nn.Module):
     augments = True  # whether `forward` applies SpecAugment
     reads_audio = True  # False where features are looked up, and the audio need not exist
     cached = True  # False where computing features costs less than reading them back
+    batchable = False  # whether each row of `forward`'s output depends on that row alone
     packable = False  # whether its nn.Linear layers may be swapped for faster ones
 
     window_seconds = 30.0  # longer clips are cut into windows
     spare_seconds = 0.2  # a remainder this short joins the last window
     shortest_seconds = 0.1  # shorter windows are padded
 
-    name: str  # these two are set by `load_audio_encoder`
+    # These are set by `load_audio_encoder`.
+    name: str
     hardware: Hardware
+    accelerated = False
+    batch_samples = 0  # windows are gathered into batches of about this many samples
 
     def forward(self, waves: Tensor, augment: SpecAugment) -> Tensor:
         """(batch, samples) -> (batch, frames, width), spread evenly over the samples."""
@@ -52,7 +57,7 @@ class AudioEncoder(nn.Module):
         return super().train(False)
 
     def prepare(self) -> None:
-        """Suit the weights to `hardware`, once they are on its device."""
+        """Swap in faster layers, once the weights are on `hardware`'s device."""
         if self.packable:
             pack(self, self.hardware)
 
@@ -83,35 +88,64 @@ class AudioEncoder(nn.Module):
     def read(self, path: Path) -> Samples:
         return read_audio(path, self.sample_rate)
 
-    def hear(self, samples: Samples, seed: int | None = None) -> Frames:
-        """A whole clip's frames, with SpecAugment if there is a seed.
+    def encode(self, samples: Samples, seed: int | None = None) -> Frames:
+        """A whole clip's frames, with SpecAugment if there is a seed. Safe in any thread."""
+        return join_frames(self._encode_windows(self._windows([samples], seed)))
 
-        Windows go through the network one by one. Rounding depends on the size of a batch, and
-        a clip's features must not.
-        """
-        window = round(self.window_seconds * self.sample_rate)
-        spare = round(self.spare_seconds * self.sample_rate)
-        cuts = [0, *range(window, len(samples) - spare, window), len(samples)]
-        values, times = [], []
-        for start, end in pairwise(cuts):
-            part = self._hear_window(
-                torch.tensor(samples[start:end]), None if seed is None else f"{seed} {start}"
+    def encode_batch(self, clips: Sequence[Samples], seeds: Sequence[int | None]) -> list[Frames]:
+        """`encode` for each clip. On a GPU, windows of several clips share a batch."""
+        pairs = zip(clips, seeds, strict=True)
+        if not self.batch_samples:
+            return [self.encode(samples, seed) for samples, seed in pairs]
+        windows = [list(self._windows([samples], seed)) for samples, seed in pairs]
+        frames = self._encode_windows(chain.from_iterable(windows))
+        return [join_frames(islice(frames, len(own))) for own in windows]
+
+    def encode_stream(self, chunks: Iterable[Samples]) -> Iterator[Frames]:
+        """A recording of any length, a window at a time. Joined, the frames are `encode`'s."""
+        return self._encode_windows(self._windows(chunks, None))
+
+    def hear(self, samples: Samples, seed: int | None = None) -> Frames:
+        return self.encode(samples, seed)
+
+    def __init_subclass__(cls) -> None:
+        if "hear" in vars(cls):
+            cls.encode = cls.hear  # type: ignore[method-assign]
+
+    def _windows(self, chunks: Iterable[Samples], seed: int | None) -> Iterator[Window]:
+        size, spare = (
+            round(s * self.sample_rate) for s in (self.window_seconds, self.spare_seconds)
+        )
+        for start, samples in cut_windows(chunks, size, spare):
+            wave = self.pad(torch.tensor(samples))
+            augment = SpecAugment(
+                None if seed is None else f"{seed} {start}", len(samples) / len(wave)
             )
-            step = (end - start) / len(part)
-            values.append(part)
-            times.append((start + step * (torch.arange(len(part)) + 0.5)) / self.sample_rate)
-        frames = Frames(torch.cat(values), torch.cat(times))
-        if not frames.values.isfinite().all():
-            raise SimtlError(f"the encoder '{self.name}' gives NaN features: check its weights")
-        return frames
+            yield Window(wave, start, len(samples), augment)
+
+    def _encode_windows(self, windows: Iterable[Window]) -> Iterator[Frames]:
+        """Only windows of one length share a batch: more padding would change their frames."""
+        for group in in_batches(windows, lambda window: len(window.wave), self.batch_samples):
+            frames: dict[Window, Frames] = {}
+            for length in {len(window.wave) for window in group}:
+                batch = [window for window in group if len(window.wave) == length]
+                frames |= zip(batch, self._run(batch), strict=True)
+            yield from (frames[window] for window in group)
 
     @torch.no_grad()
-    def _hear_window(self, wave: Tensor, seed: str | None) -> Tensor:
-        padded = self.pad(wave.to(self.hardware.device))
-        augment = SpecAugment(seed, heard=len(wave) / len(padded))
+    def _run(self, batch: Sequence[Window]) -> list[Frames]:
+        waves = torch.stack([window.wave for window in batch]).to(self.hardware.device)
         with self.hardware.autocast():
-            values: Tensor = self(padded[None], augment)[0]
-        values = values[: math.ceil(len(values) * len(wave) / len(padded))]  # the rest is padding
-        most = math.ceil(len(wave) * FRAMES_A_SECOND / self.sample_rate)
-        values = resample_steps(values, min(len(values), most))
-        return values.to(self.hardware.dtype).float().cpu()  # rounded as the cache stores them
+            outputs: Tensor = self(waves, augment_each(batch))
+        kept = []
+        for values, window in zip(outputs, batch, strict=True):
+            count = math.ceil(len(values) * window.length / len(window.wave))  # the rest is padding
+            most = math.ceil(window.length * FRAMES_A_SECOND / self.sample_rate)
+            kept.append(resample_steps(values[:count], min(count, most)))
+        joined = torch.cat(kept).to(self.hardware.dtype).cpu().float()  # rounded as in the cache
+        if not joined.isfinite().all():
+            raise SimtlError(f"the encoder '{self.name}' gives NaN features: check its weights")
+        return [
+            Frames(values, window.middles(len(values)) / self.sample_rate)
+            for values, window in zip(joined.split([len(k) for k in kept]), batch, strict=True)
+        ]

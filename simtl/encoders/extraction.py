@@ -9,6 +9,7 @@ from typing import TypeVar
 from simtl.audio import Samples
 from simtl.encoders.base import AudioEncoder
 from simtl.encoders.frames import Frames
+from simtl.encoders.windows import in_batches
 from simtl.errors import SimtlError, attempt
 
 Item = TypeVar("Item")
@@ -19,7 +20,7 @@ READERS = {"cpu": 1, "cuda": 8}  # a GPU encodes faster than one core decodes
 def encode_audio(
     encoder: AudioEncoder,
     sources: Sequence[Path | Samples],
-    augment_seeds: Sequence[int] | None = None,
+    augment_seeds: Sequence[int | None] | None = None,
 ) -> Iterator[Frames | SimtlError]:
     """Each source's frames, or what is wrong with it. Arrays are mono, at the encoder's rate."""
 
@@ -27,8 +28,15 @@ def encode_audio(
         return encoder.read(source) if isinstance(source, Path) else source
 
     seeds = [None] * len(sources) if augment_seeds is None else augment_seeds
-    for samples, seed in zip(read_ahead(encoder, read, sources), seeds, strict=True):
-        yield samples if isinstance(samples, SimtlError) else encoder.hear(samples, seed)
+    clips = zip(read_ahead(encoder, read, sources), seeds, strict=True)
+    for batch in in_batches(clips, lambda clip: _size(clip[0]), encoder.batch_samples):
+        good = [(samples, seed) for samples, seed in batch if not isinstance(samples, SimtlError)]
+        frames = iter(encoder.encode_batch([s for s, _ in good], [seed for _, seed in good]))
+        yield from (s if isinstance(s, SimtlError) else next(frames) for s, _ in batch)
+
+
+def _size(samples: Samples | SimtlError) -> int:
+    return 0 if isinstance(samples, SimtlError) else len(samples)
 
 
 def read_ahead(

@@ -1,7 +1,9 @@
 """A clip's features in time order, and changing their number."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -10,6 +12,11 @@ from torch import Tensor
 class Frames:
     values: Tensor  # (frames, width), float32, on the CPU
     times: Tensor  # (frames,): the middle of each, in seconds
+
+
+def join_frames(parts: Iterable[Frames]) -> Frames:
+    values, times = zip(*((part.values, part.times) for part in parts), strict=True)
+    return Frames(torch.cat(values), torch.cat(times))
 
 
 def resample_steps(values: Tensor, steps: int) -> Tensor:

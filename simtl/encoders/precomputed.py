@@ -1,5 +1,6 @@
 """Features computed elsewhere, one .npy file for each clip, standing in for an encoder."""
 
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ from simtl.encoders.weights import fingerprint
 from simtl.errors import SimtlError
 from simtl.files import expand
 
+NOT_SOUND = "this model reads precomputed features, not sound: give a clip's path"
+
 
 class StoredFeatures(AudioEncoder):
     """`read` gives a clip's (frames, width) instead of its samples."""
@@ -19,11 +22,14 @@ class StoredFeatures(AudioEncoder):
     sample_rate = 16_000  # never used: the audio is not opened
     augments = reads_audio = cached = False
 
-    def hear(self, samples: Samples, seed: int | None = None) -> Frames:
+    def encode(self, samples: Samples, seed: int | None = None) -> Frames:
         if samples.ndim != 2:
-            raise SimtlError("this model reads precomputed features, not sound: give a clip's path")
+            raise SimtlError(NOT_SOUND)
         values = torch.from_numpy(samples).to(self.hardware.dtype).float()
         return Frames(values, (torch.arange(len(values)) + 0.5) / FRAMES_A_SECOND)  # nominal times
+
+    def encode_stream(self, chunks: Iterable[Samples]) -> Iterator[Frames]:
+        raise SimtlError(NOT_SOUND)
 
 
 class Precomputed(StoredFeatures):

@@ -1,11 +1,16 @@
 """Audio encoders by name. An installed plug-in takes the place of ours of the same name."""
 
+from collections.abc import Callable
 from importlib.metadata import EntryPoint, entry_points
+from typing import TypeVar
 
 from simtl.encoders.base import AudioEncoder
+from simtl.encoders.text import TextEncoder
 from simtl.errors import SimtlError
-from simtl.hardware import Hardware, keep_freed_memory
+from simtl.hardware import Hardware
 
+Encoder = TypeVar("Encoder", bound=AudioEncoder | TextEncoder)
+BATCH_SECONDS = 320  # of audio
 GROUP = "simtl.audio_encoders"
 OURS = {  # name: what makes it, within this package
     "audioset-labels": "labels:AudioSetLabels",
@@ -36,7 +41,9 @@ def audio_encoder_names() -> list[str]:
     return sorted(_makers())
 
 
-def load_audio_encoder(name: str, hardware: Hardware, weights: str | None = None) -> AudioEncoder:
+def load_audio_encoder(
+    name: str, hardware: Hardware, weights: str | None = None, accelerate: bool = True
+) -> AudioEncoder:
     """`weights`: None for the published ones, a path, a hub id, or "random"."""
     makers = _makers()
     if name not in makers:
@@ -50,8 +57,34 @@ def load_audio_encoder(name: str, hardware: Hardware, weights: str | None = None
         raise SimtlError(
             f"the encoder '{name}' cannot be imported ({error}): install what it needs"
         ) from error
-    keep_freed_memory()
-    encoder.name, encoder.hardware = name, hardware
+    encoder.name, encoder.hardware, encoder.accelerated = name, hardware, accelerate
     encoder.requires_grad_(False).eval().to(hardware.device)
-    encoder.prepare()
+    if encoder.batchable and hardware.device.type == "cuda":  # on a CPU, batches gain nothing
+        encoder.batch_samples = BATCH_SECONDS * encoder.sample_rate
+    if accelerate:
+        encoder.prepare()
+    return encoder
+
+
+def reopen_encoder(
+    load: Callable[[], Encoder],
+    fingerprint: str,
+    model: object,
+    weights: str | None,
+    option: str = "--encoder-weights",
+) -> Encoder:
+    """The encoder that `model` was trained with, which `load` opens from `weights`.
+
+    The last three arguments are only for the messages.
+    """
+    try:
+        encoder = load()
+    except SimtlError as error:
+        hint = f" (if its weights have moved, give {option})" if weights else ""
+        raise SimtlError(f"{model} needs its encoder{hint}: {error}") from error
+    if encoder.fingerprint != fingerprint:
+        raise SimtlError(
+            f"{model} was trained on other '{encoder.name}' weights than "
+            f"{weights or 'the published ones'}: give the right ones with {option}"
+        )
     return encoder

@@ -17,7 +17,7 @@ REPOSITORIES = {"wav2vec2": "facebook/wav2vec2-base-960h", "hubert": "facebook/h
 
 class SpeechEncoder(AudioEncoder):
     sample_rate = 16_000
-    packable = True
+    batchable = packable = True
 
     def __init__(self, kind: str, weights: str | None = None) -> None:
         from transformers import AutoConfig, AutoModel

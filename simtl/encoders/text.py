@@ -2,7 +2,9 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -11,7 +13,7 @@ from torch import Tensor
 from simtl.encoders.frames import Frames
 from simtl.encoders.hub import WEIGHT_FILES, from_pretrained, load_model, model_file, read_config
 from simtl.encoders.packing import pack
-from simtl.encoders.store import Store
+from simtl.encoders.store import FrameStore, NotCached
 from simtl.encoders.weights import file_weights_digest, fingerprint
 from simtl.errors import SimtlError
 from simtl.files import expand
@@ -21,17 +23,17 @@ from simtl.progress import track
 INSTRUCTOR = "hkunlp/instructor-base"
 INSTRUCTION = "Represent the audio caption: "
 MOST_TOKENS = 512
-BATCH_TOKENS = 2048
+BATCH_TOKENS = {"cpu": 2048, "cuda": 32_768}
 CAPTIONS_AT_ONCE = 1024
 PROBE = "A Dog barks, then 2 café doors creak."  # its ids tell tokenizers apart
 
 
 class TextEncoder:
-    def __init__(self, source: str, hardware: Hardware) -> None:
+    def __init__(self, source: str, hardware: Hardware, accelerate: bool = True) -> None:
         from transformers import AutoModel, AutoModelForTextEncoding, AutoTokenizer
         from transformers.models.auto.modeling_auto import MODEL_FOR_TEXT_ENCODING_MAPPING_NAMES
 
-        self.name, self.hardware = source, hardware
+        self.name, self.hardware, self.accelerated = source, hardware, accelerate
         # AutoModel would put a random decoder behind a T5 encoder.
         known = read_config(source).get("model_type") in MODEL_FOR_TEXT_ENCODING_MAPPING_NAMES
         weights = model_file(source, *WEIGHT_FILES)
@@ -41,7 +43,7 @@ class TextEncoder:
         self.width: int = model.config.hidden_size
         self.model = model.get_encoder() if model.config.is_encoder_decoder else model
         self.model.to(hardware.device)
-        if model.config.model_type in ("t5", "bert"):
+        if accelerate and model.config.model_type in ("t5", "bert"):
             pack(self.model, hardware)
 
         # Given a folder without a vocabulary, transformers makes up an empty tokenizer.
@@ -61,13 +63,14 @@ class TextEncoder:
         if not all(caption.strip() for caption in captions):
             raise SimtlError("a caption is empty: fill it in or remove it")
         by_length: dict[int, dict[int, list[int]]] = defaultdict(dict)
-        for index, caption in enumerate(captions):
-            text = INSTRUCTION + caption.strip()
-            ids = self.tokenizer(text, truncation=True, max_length=MOST_TOKENS).input_ids
+        texts = [INSTRUCTION + caption.strip() for caption in captions]
+        tokens = texts and self.tokenizer(texts, truncation=True, max_length=MOST_TOKENS).input_ids
+        for index, ids in enumerate(tokens):
             by_length[len(ids)][index] = ids
         states: dict[int, Tensor] = {}
         for length, group in by_length.items():  # captions of one length need no padding
-            batches = torch.tensor(list(group.values())).split(BATCH_TOKENS // length)
+            size = BATCH_TOKENS[self.hardware.device.type] // length
+            batches = torch.tensor(list(group.values())).split(size)
             rows = (row for batch in batches for row in self._states(batch))
             for index, row in zip(group, rows, strict=True):
                 states[index] = row[self.instruction_tokens :]
@@ -76,35 +79,47 @@ class TextEncoder:
     def _states(self, ids: Tensor) -> Tensor:
         with self.hardware.autocast():
             states: Tensor = self.model(input_ids=ids.to(self.hardware.device)).last_hidden_state
-        return states.to(self.hardware.dtype).float().cpu()  # rounded as the cache stores them
+        return states.to(self.hardware.dtype).cpu().float()  # rounded as the cache stores them
 
 
-def load_text_encoder(name: str, hardware: Hardware) -> TextEncoder:
+def load_text_encoder(name: str, hardware: Hardware, accelerate: bool = True) -> TextEncoder:
     """`name` is "instructor", a hub id or a folder."""
-    return TextEncoder(INSTRUCTOR if name == "instructor" else name, hardware)
+    return TextEncoder(INSTRUCTOR if name == "instructor" else name, hardware, accelerate)
 
 
 class TextCache:
     def __init__(self, encoder: TextEncoder) -> None:
         self.encoder = encoder
-        self.store = Store(encoder.fingerprint, encoder.width, encoder.hardware)
+        self.store = FrameStore(
+            encoder.fingerprint, encoder.width, encoder.hardware, encoder.accelerated
+        )
 
     def fill(self, captions: Iterable[str]) -> None:
         missing = {caption for caption in captions if _key(caption) not in self.store}
         to_do = sorted(missing, key=lambda caption: (len(caption), caption))  # for fuller batches
         for start in track(range(0, len(to_do), CAPTIONS_AT_ONCE), "Encoding captions"):
-            self._compute(to_do[start : start + CAPTIONS_AT_ONCE])
+            if self.store.room > 0:  # or it could not be kept
+                self._compute(to_do[start : start + CAPTIONS_AT_ONCE])
 
     def get(self, caption: str) -> Tensor:
         """(tokens, width). A missing or damaged entry is computed again."""
-        stored = self.store.read(_key(caption))
-        return stored.values if stored else self._compute([caption])[0]
+        with suppress(NotCached):
+            return _read(self.store, caption)
+        return self._compute([caption])[0]
+
+    def reader(self) -> Callable[[str], Tensor]:
+        """`get` for a worker process, like `FeatureCache.reader`."""
+        return partial(_read, self.store)
 
     def _compute(self, captions: Sequence[str]) -> list[Tensor]:
         encoded = self.encoder.encode(captions)
         for caption, states in zip(captions, encoded, strict=True):
-            self.store.write(_key(caption), Frames(states, torch.arange(len(states))))
+            self.store.put(_key(caption), Frames(states, torch.arange(len(states))))
         return encoded
+
+
+def _read(store: FrameStore, caption: str) -> Tensor:
+    return store.get(_key(caption)).values
 
 
 def _key(caption: str) -> str:

@@ -18,7 +18,7 @@ POSITIONS = 1500  # 30 s at 50 a second
 
 class Whisper(AudioEncoder):
     sample_rate = 16_000
-    packable = True
+    batchable = packable = True
     spare_seconds = 0.0  # there are no positions beyond 30 s
 
     def __init__(self, size: str, weights: str | None = None) -> None:
@@ -43,7 +43,8 @@ class Whisper(AudioEncoder):
     def forward(self, waves: Tensor, augment: SpecAugment) -> Tensor:
         decibels = self.mel(waves)[:, :-1]
         mel = decibels.maximum(decibels.amax((1, 2), keepdim=True) - 80) / 40 + 1
-        return self.network.forward(augment(mel, mel.mean()))
+        unmasked = augment(torch.ones_like(mel)).bool()  # each row is filled with its own mean
+        return self.network.forward(mel.where(unmasked, mel.mean((1, 2), keepdim=True)))
 
 
 class Network(nn.Module):

@@ -1,5 +1,4 @@
 from functools import cache
-from importlib.util import find_spec
 
 import pytest
 
@@ -15,15 +14,16 @@ def cpu():
 
 @pytest.fixture(scope="module")
 def encoder_named(tmp_path_factory):
-    """With published weights where they can be had, and seeded ones elsewhere."""
+    """Seeded weights, but for Whisper's on the CPU: tests on a GPU download nothing."""
 
     @cache
-    def load(name, precision="fp32"):
-        if name == "yamnet" and not find_spec("simtl_yamnet"):
-            pytest.skip("needs the plug-in in benchmarks/yamnet")
-        weights = None if name in ("whisper-tiny", "yamnet") else "random"
+    def build(name, precision, device, accelerate):
+        weights = None if (name, device) == ("whisper-tiny", "cpu") else "random"
         if name in ("wav2vec2", "hubert"):
             weights = str(write_speech_model(tmp_path_factory.mktemp(name), name))
-        return load_audio_encoder(name, choose_hardware("cpu", precision), weights)
+        return load_audio_encoder(name, choose_hardware(device, precision), weights, accelerate)
+
+    def load(name, precision="fp32", device="cpu", accelerate=True):
+        return build(name, precision, device, accelerate)
 
     return load

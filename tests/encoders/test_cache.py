@@ -1,7 +1,9 @@
+import pickle
 import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from unittest import mock
 
 import pytest
@@ -9,7 +11,7 @@ import torch
 
 from simtl import SimtlError
 from simtl.audio import read_audio, write_audio
-from simtl.encoders import FeatureCache, encode_audio, load_audio_encoder
+from simtl.encoders import FeatureCache, NotCached, encode_audio, load_audio_encoder
 from tests.encoders.standins import noise
 
 
@@ -27,13 +29,13 @@ def cache(clips, encoder_named):
     encoder = encoder_named("whisper-tiny")
     with (
         mock.patch.object(encoder, "read", wraps=encoder.read),
-        mock.patch.object(encoder, "hear", wraps=encoder.hear),
+        mock.patch.object(encoder, "encode", wraps=encoder.encode),
     ):
         yield FeatureCache(encoder)
 
 
 def entries(cache):
-    return sorted(path for path in cache.store.folder.rglob("*") if path.is_file())
+    return sorted(path for path in cache.store.disk.folder.rglob("*") if path.is_file())
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
@@ -56,16 +58,16 @@ def test_a_clip_is_decoded_once_for_all_views_and_never_again(cache, clips):
     copy = shutil.copy(clips[0], clips[0].with_name("renamed.wav"))
     FeatureCache(cache.encoder).fill([*clips, copy], (0, 1, 2))
     cache.get(copy, 2)
-    assert (cache.encoder.read.call_count, cache.encoder.hear.call_count) == (3, 9)
+    assert (cache.encoder.read.call_count, cache.encoder.encode.call_count) == (3, 9)
 
 
 def test_a_stopped_run_continues_where_it_was(cache, clips):
-    cache.encoder.hear.side_effect = [mock.DEFAULT] * 3 + [KeyboardInterrupt]
+    cache.encoder.encode.side_effect = [mock.DEFAULT] * 3 + [KeyboardInterrupt]
     with pytest.raises(KeyboardInterrupt):
         cache.fill(clips, (0, 1))
-    cache.encoder.hear.reset_mock(side_effect=True)
+    cache.encoder.encode.reset_mock(side_effect=True)
     cache.fill(clips, (0, 1))
-    assert (cache.encoder.hear.call_count, len(entries(cache))) == (3, 6)
+    assert (cache.encoder.encode.call_count, len(entries(cache))) == (3, 6)
 
 
 def test_other_audio_weights_or_precision_never_meet_an_old_entry(cache, clips, encoder_named, cpu):
@@ -108,17 +110,53 @@ def test_bad_files_are_listed_and_never_shift_the_good_ones(cache, clips, tmp_pa
         cache.get(bad[0])
 
 
-def test_a_full_disk_is_named_and_leaves_no_half_entry(cache, clips):
+@pytest.mark.parametrize(("room", "passes"), [(1 << 20, 3), (1, 5)])
+def test_a_full_disk_stops_nothing_and_leaves_no_half_entry(cache, clips, capsys, room, passes):
     def half_written(path, content):
         path.write_text("half")
         raise OSError(28, "No space left on device")
 
-    with (
-        mock.patch("pathlib.Path.write_bytes", half_written),
-        pytest.raises(SimtlError, match=r"No space.*SIMTL_CACHE"),
-    ):
-        cache.fill(clips)
-    assert entries(cache) == []
+    cache.store.room = room
+    with mock.patch("pathlib.Path.write_bytes", half_written):
+        assert cache.fill(clips) == {}
+        got = [cache.get(clip) for clip in [*clips, *clips[1:]]]
+    assert entries(cache) == [] and cache.encoder.encode.call_count == passes
+    assert capsys.readouterr().err.count("SIMTL_CACHE") == (room == 1)
+    for frames, direct in zip(got, encode_audio(cache.encoder, clips), strict=False):
+        assert torch.equal(frames.values, direct.values)
+
+
+def test_views_filled_in_batches_are_those_of_one_at_a_time(clips, encoder_named):
+    encoder = encoder_named("whisper-tiny")
+    cache = FeatureCache(encoder)
+    with mock.patch.object(encoder, "batch_samples", 30_000):
+        cache.fill(clips, (0, 1, 2))
+    assert len(entries(cache)) == 9
+    for clip, view in product(clips, range(3)):
+        [direct] = encode_audio(encoder, [clip], [cache.seed(clip, view)])
+        torch.testing.assert_close(cache.get(clip, view).values, direct.values, atol=1e-3, rtol=0)
+
+
+def test_a_workers_reader_needs_neither_the_network_nor_the_audio(cache, clips):
+    cache.fill(clips[:2], (1,))
+    truth, sent = cache.get(clips[0], 1), pickle.dumps(cache.reader())
+    clips[0].unlink()
+    read = pickle.loads(sent)
+    assert len(sent) < 10_000
+    assert torch.equal(read(clips[0], 1).values, truth.values)
+    assert torch.equal(cache.get(clips[0], 1).values, truth.values)
+    for clip, view in (clips[1], 2), (clips[2], 1):
+        with pytest.raises(NotCached):
+            read(clip, view)
+
+
+def test_a_file_that_changed_since_the_fill_never_enters_under_its_old_digest(cache, clips):
+    old = clips[0].read_bytes()
+    cache.fill(clips[:1], (1,))
+    clips[0].write_bytes(clips[2].read_bytes())
+    assert len(cache.get(clips[0]).times) == 6
+    clips[1].write_bytes(old)
+    assert len(cache.get(clips[1]).times) == 4
 
 
 def test_threads_and_other_runs_share_one_cache(cache, clips):

@@ -13,4 +13,4 @@ def test_the_manuals_plug_in_works_once_installed(tmp_path, monkeypatch, cpu):
     (record / "entry_points.txt").write_text("[simtl.audio_encoders]\nmel = my_package:MelEncoder")
     monkeypatch.syspath_prepend(tmp_path)
     assert "mel" in audio_encoder_names()
-    assert load_audio_encoder("mel", cpu).hear(noise(45, 32_000), 1).values.shape == (450, 64)
+    assert load_audio_encoder("mel", cpu).encode(noise(45, 32_000), 1).values.shape == (450, 64)

@@ -57,8 +57,8 @@ def test_a_bad_or_missing_array_is_named(tmp_path, features, array, cause):
     assert "has no features" in str(faults[tmp_path / "c.wav"])
 
 
-def test_it_needs_a_folder_and_cannot_hear_sound(features, cpu):
+def test_it_needs_a_folder_and_cannot_encode_sound(features, cpu):
     with pytest.raises(SimtlError, match="set its weights"):
         load_audio_encoder("npy", cpu)
     with pytest.raises(SimtlError, match="not sound"):
-        features({"a.npy": np.ones((3, 4))}).encoder.hear(np.zeros(16_000, np.float32))
+        features({"a.npy": np.ones((3, 4))}).encoder.encode(np.zeros(16_000, np.float32))

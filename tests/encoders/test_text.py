@@ -1,3 +1,4 @@
+import pickle
 import shutil
 from unittest import mock
 
@@ -89,6 +90,7 @@ def test_captions_are_encoded_once_and_again_only_if_damaged(minilm, tmp_path, m
     with mock.patch.object(minilm, "encode", side_effect=AssertionError):
         TextCache(minilm).fill(["rain"])
         assert torch.equal(cache.get("a dog barks"), truth)
-    for entry in cache.store.folder.glob("*/*"):
+    assert torch.equal(pickle.loads(pickle.dumps(cache.reader()))("a dog barks"), truth)
+    for entry in cache.store.disk.folder.glob("*/*"):
         entry.write_bytes(entry.read_bytes()[:-1] + b"?" * 5)
     assert torch.equal(cache.get("a dog barks"), truth)

@@ -31,7 +31,7 @@ def test_a_published_layout_gives_what_upstream_was_recorded_giving(tmp_path, cp
         standins.write_htsat(path)
     else:
         torch.save({"model": getattr(standins, f"{name}_tensors")()}, path)
-    ours = excerpt(load_audio_encoder(name, cpu, str(path)).hear(noise(3, 32_000)).values)
+    ours = excerpt(load_audio_encoder(name, cpu, str(path)).encode(noise(3, 32_000)).values)
     theirs = torch.tensor(json.loads(standins.RECORDED.read_text())[name]).view_as(ours)
     assert_same(ours, theirs)
     assert (theirs - theirs.mean(0)).abs().max() > 1e-2 * theirs.abs().max()  # the input shows
@@ -57,7 +57,7 @@ def test_clap_equals_transformers_with_its_text_tower_in_the_file(tmp_path, cpu)
         samples = noise(seconds, 48_000)
         mel = extract(samples, sampling_rate=48_000, return_tensors="pt").input_features
         assert_same(
-            encoder.hear(samples).values, model(mel).last_hidden_state[0].mean(1).T[:frames]
+            encoder.encode(samples).values, model(mel).last_hidden_state[0].mean(1).T[:frames]
         )
 
 
@@ -72,7 +72,7 @@ def test_whisper_equals_transformers_on_the_clips_true_length(encoder_named, sec
     extract = transformers.WhisperFeatureExtractor(chunk_length=seconds)
     mel = extract(samples, sampling_rate=16_000, return_tensors="pt").input_features
     theirs = resample_steps(model(mel).last_hidden_state[0], 10 * seconds)
-    assert_same(encoder_named("whisper-tiny").hear(samples).values, theirs)
+    assert_same(encoder_named("whisper-tiny").encode(samples).values, theirs)
 
 
 @pytest.mark.parametrize("name", ["wav2vec2", "hubert"])
@@ -81,7 +81,7 @@ def test_speech_models_equal_transformers(tmp_path, cpu, name):
     extract = transformers.AutoFeatureExtractor.from_pretrained(folder)
     inputs = extract(samples, sampling_rate=16_000, return_tensors="pt").input_values
     theirs = transformers.AutoModel.from_pretrained(folder)(inputs).last_hidden_state[0]
-    ours = load_audio_encoder(name, cpu, str(folder)).hear(samples).values
+    ours = load_audio_encoder(name, cpu, str(folder)).encode(samples).values
     assert_same(ours, resample_steps(theirs, 20))
 
 
@@ -90,4 +90,4 @@ def test_the_yamnet_plug_in_equals_the_plain_one_on_a_real_recording(encoder_nam
     samples = read_audio(find_audio(shared / "data/AUDIOCAPS")[0], 16_000)
     plain = runpy.run_path(str(shared / "baseline/yamnet.py"))["YamNet"]()
     theirs = plain(torch.from_numpy(samples)[None])[0]
-    assert_same(encoder.hear(samples).values[: len(theirs)], theirs)
+    assert_same(encoder.encode(samples).values[: len(theirs)], theirs)

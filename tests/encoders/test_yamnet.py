@@ -38,17 +38,17 @@ def test_scores_and_embeddings_agree_with_googles_runtime(file, shared, precisio
         scores.append(torch.tensor(runtime.get_tensor(120)[0]))
         embeddings.append(torch.tensor(runtime.get_tensor(115)).flatten().float() + 128)
 
-    ours = load("yamnet-tags", file, precision).hear(samples).values[: len(scores), places]
+    ours = load("yamnet-tags", file, precision).encode(samples).values[: len(scores), places]
     # The runtime rounds every layer to 8 bits, and logits to steps of 0.35.
     theirs = torch.stack(scores)
     assert (ours - theirs).abs().max() < 0.2
     assert (ours - theirs).norm() < 0.1 * theirs.norm()
-    ours = load("yamnet", file, precision).hear(samples).values[: len(scores)]
+    ours = load("yamnet", file, precision).encode(samples).values[: len(scores)]
     assert torch.cosine_similarity(ours, torch.stack(embeddings)).min() > 0.97
 
 
 def test_silence_is_tagged_as_silence(file):
-    scores = load("yamnet-tags", file).hear(np.zeros(4000, np.float32)).values
+    scores = load("yamnet-tags", file).encode(np.zeros(4000, np.float32)).values
     assert scores.shape == (1, 527)
     assert scores.argmax() == 500
 

@@ -1,13 +1,17 @@
 """What every audio encoder must do, whatever its network."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
 
 from simtl.encoders import encode_audio, resample_steps
+from simtl.encoders.frames import join_frames
 from tests.encoders.standins import noise
 
-NAMES = ["htsat", "clap", "cnn14", "convnext", "wav2vec2", "hubert", "whisper-tiny", "yamnet"]
+NAMES = ["htsat", "clap", "cnn14", "convnext", "wav2vec2", "hubert", "whisper-tiny"]
+ROUNDING = {"cpu": 1e-4, "cuda": 1e-2}  # a GPU multiplies in TF32
 
 
 def with_burst(seconds, rate, at):
@@ -39,8 +43,8 @@ def test_a_burst_that_moves_changes_the_frames_where_it_was_and_where_it_is(
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_the_shortest_clip_and_silence_give_finite_features(encoder_named, name):
-    encoder = encoder_named(name)
+def test_the_shortest_clip_and_silence_give_finite_features(encoder_named, name, device):
+    encoder = encoder_named(name, device=device)
     [frames] = encode_audio(encoder, [np.zeros(encoder.sample_rate // 20, np.float32)])
     assert frames.values.shape == (1, encoder.width)
     assert frames.values.isfinite().all()
@@ -59,15 +63,63 @@ def test_features_depend_on_the_seed_but_not_on_the_batch_or_the_parents_mode(en
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_half_precision_is_finite_and_close(encoder_named, name):
-    half, full = encoder_named(name, "bf16"), encoder_named(name)
+def test_half_precision_is_finite_and_close(encoder_named, name, device):
+    half, full = encoder_named(name, "bf16", device), encoder_named(name, "fp32", device)
     clip = noise(0.3, full.sample_rate)
-    ours, exact = half.hear(clip).values, full.hear(clip).values
+    ours, exact = half.encode(clip).values, full.encode(clip).values
     assert 0 < (ours - exact).norm() / exact.norm() < 0.05
     assert half.fingerprint == full.fingerprint
 
 
-def test_a_ten_minute_clip_is_heard_to_its_last_moment(encoder_named):
+def relative_error(ours, exact):
+    assert torch.equal(ours.times, exact.times)
+    return (ours.values - exact.values).norm() / exact.values.norm()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_batches_change_only_rounding(encoder_named, name, device):
+    encoder = encoder_named(name, device=device)
+    clip = noise(1.5, encoder.sample_rate)
+    clips = [clip, 0.01 * clip[::-1], clip[: len(clip) // 3], clip]
+    seeds, sizes = [1, 2, 3, None], []
+    with mock.patch.object(encoder, "window_seconds", 1):
+        with mock.patch.object(encoder, "batch_samples", 0):
+            alone = list(encode_audio(encoder, clips, seeds))
+        with (
+            mock.patch.object(encoder, "batch_samples", 60 * encoder.sample_rate),
+            encoder.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0]))),
+        ):
+            together = list(encode_audio(encoder, clips, seeds))
+    assert sum(sizes) == 7 and len(sizes) == 2
+    for ours, exact in zip(together, alone, strict=True):
+        assert relative_error(ours, exact) < ROUNDING[device]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_plain_network_gives_the_accelerated_ones_features(encoder_named, name, device):
+    fast, plain = (encoder_named(name, device=device, accelerate=on) for on in (True, False))
+    clip = noise(0.7, fast.sample_rate)
+    assert relative_error(fast.encode(clip), plain.encode(clip)) < ROUNDING[device]
+    assert not any(type(layer).__module__.startswith("simtl.fast") for layer in plain.modules())
+
+
+@pytest.mark.parametrize("seconds", [0.3, 30.2, 30.21, 60, 95])
+def test_a_stream_gives_the_whole_clips_frames_and_reads_one_window_ahead(encoder_named, seconds):
+    encoder, clip, taken = encoder_named("wav2vec2"), noise(seconds, 16_000), []
+
+    def chunks():
+        for start in range(0, len(clip), 7001):
+            taken.append(start / 16_000)
+            yield clip[start : start + 7001]
+
+    parts = []
+    for part in encoder.encode_stream(chunks()):
+        assert taken[-1] < part.times[-1] + 0.5
+        parts.append(part)
+    assert relative_error(join_frames(parts), encoder.encode(clip)) == 0
+
+
+def test_a_ten_minute_clip_is_encoded_to_its_last_moment(encoder_named):
     encoder = encoder_named("wav2vec2")
     quiet, ending = encode_audio(
         encoder, [0.05 * noise(600.3, 16_000), with_burst(600.3, 16_000, 601)]
@@ -78,11 +130,11 @@ def test_a_ten_minute_clip_is_heard_to_its_last_moment(encoder_named):
 
 
 def test_a_clip_a_moment_over_the_window_gets_no_frame_of_padding(encoder_named):
-    assert len(encoder_named("htsat").hear(noise(10.01, 32_000)).values) == 32
+    assert len(encoder_named("htsat").encode(noise(10.01, 32_000)).values) == 32
 
 
 def test_whispers_window_is_never_overfilled(encoder_named):
-    assert len(encoder_named("whisper-tiny").hear(noise(30.0001, 16_000)).values) == 301
+    assert len(encoder_named("whisper-tiny").encode(noise(30.0001, 16_000)).values) == 301
 
 
 @pytest.mark.parametrize("frames", [1, 2, 31, 32, 33, 63, 100, 301])
