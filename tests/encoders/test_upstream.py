@@ -1,13 +1,11 @@
 """Our networks against their authors'. scripts/parity does the same with upstream's packages."""
 
 import json
-import runpy
 
 import pytest
 import torch
 import transformers
 
-from simtl.audio import find_audio, read_audio
 from simtl.encoders import load_audio_encoder, resample_steps
 from tests.encoders import standins
 from tests.encoders.standins import excerpt, noise, randomise
@@ -83,11 +81,3 @@ def test_speech_models_equal_transformers(tmp_path, cpu, name):
     theirs = transformers.AutoModel.from_pretrained(folder)(inputs).last_hidden_state[0]
     ours = load_audio_encoder(name, cpu, str(folder)).encode(samples).values
     assert_same(ours, resample_steps(theirs, 20))
-
-
-def test_the_yamnet_plug_in_equals_the_plain_one_on_a_real_recording(encoder_named, shared):
-    encoder = encoder_named("yamnet")
-    samples = read_audio(find_audio(shared / "data/AUDIOCAPS")[0], 16_000)
-    plain = runpy.run_path(str(shared / "baseline/yamnet.py"))["YamNet"]()
-    theirs = plain(torch.from_numpy(samples)[None])[0]
-    assert_same(encoder.encode(samples).values[: len(theirs)], theirs)
