@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from simtl.audio import Samples, stream_audio
 from simtl.captioning.results import Cue
-from simtl.captioning.windows import Windowing, fill_out, find_windows
+from simtl.captioning.windows import Windowing, amplify, fill_out, find_windows
 from simtl.encoders import AudioEncoder, Frames
 from simtl.errors import SimtlError
 
@@ -37,7 +37,7 @@ def analyse(
         for number, source in enumerate(sources):
             try:
                 for start, end, samples in find_windows(_chunks(source, rate), rate, windowing):
-                    yield number, (start, end, encoder.hear(fill_out(samples, length)))
+                    yield number, (start, end, encoder.hear(fill_out(amplify(samples), length)))
                 yield number, None  # the end, so that a silent recording has its turn too
             except SimtlError as error:
                 yield number, SimtlError(str(error))  # a traceback would keep samples alive

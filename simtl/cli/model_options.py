@@ -47,7 +47,9 @@ WindowOption = Annotated[
 ]
 QuietOption = Annotated[
     float | None,
-    typer.Option("--quiet-db", help="A steady level below this is silence; by default, -45."),
+    typer.Option(
+        "--quiet-db", help="A steady level below this is silence; by default, only hiss is."
+    ),
 ]
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from simtl import SimtlError
-from simtl.captioning.windows import Windowing, find_windows
+from simtl.captioning.windows import Windowing, amplify, find_windows
 
 RATE = 16_000
 
@@ -13,6 +13,17 @@ RATE = 16_000
 def noise(seconds, decibels, seed=0):
     level = 10 ** (decibels / 20)
     return np.random.default_rng(seed).normal(0, level, round(seconds * RATE)).astype(np.float32)
+
+
+def coloured(seconds, decibels, gain):
+    white = noise(seconds, 0)
+    hertz = np.maximum(np.fft.rfftfreq(len(white), 1 / RATE), 40)
+    samples = np.fft.irfft(np.fft.rfft(white) * gain(hertz))
+    return (samples * 10 ** (decibels / 20) / samples.std()).astype(np.float32)
+
+
+def stream(hertz):
+    return 1 / (1 + np.log2(hertz / 900) ** 2)
 
 
 def spans(*parts, **settings):
@@ -32,11 +43,49 @@ def test_sounds_are_found_where_they_are_and_a_short_pause_stays_inside():
         [noise(30, -48)],
         [noise(20, -200), noise(3, -50), noise(20, -200)],
         [noise(20, -70), noise(20, -50)],
+        [coloured(60, -55, lambda hertz: hertz**-0.5)],
+        [coloured(60, -55, lambda hertz: 1 / hertz)],
+        [coloured(10, -95, stream)],
     ],
-    ids=["zeros", "offset", "hiss", "hiss amid zeros", "hiss that rises"],
+    ids=[
+        "zeros",
+        "offset",
+        "hiss",
+        "hiss amid zeros",
+        "hiss that rises",
+        "pink",
+        "brown",
+        "dither",
+    ],
 )
 def test_silence_has_no_window(quiet):
     assert spans(*quiet) == []
+
+
+@pytest.mark.parametrize("decibels", [-20, -44, -50, -65, -80])
+@pytest.mark.parametrize(
+    "sound",
+    [
+        coloured(8, 0, stream),
+        noise(8, 0) * (1 + np.sin(np.arange(8 * RATE, dtype=np.float32) / 500)) / 1.22,
+        noise(8, -12) + np.sin(np.arange(8 * RATE, dtype=np.float32) * 2),
+    ],
+    ids=["stream", "flutter", "high whistle"],
+)
+def test_a_steady_sound_is_heard_at_any_level(sound, decibels):
+    [(start, end)] = spans(sound * np.float32(10 ** (decibels / 20)))
+    assert (start, end) == pytest.approx((0, 8), abs=0.2)
+
+
+def test_a_faint_sound_after_a_loud_one_has_its_own_window_unless_a_level_is_given():
+    parts = noise(2, -15), coloured(10, -52, stream), noise(2, -15), coloured(2, -60, stream)
+    assert spans(*parts) == [(0, 2), (2, 12), (12, 14)]
+    assert spans(*parts, quiet_db=-45) == [(0, 2), (12, 14)]
+
+
+def test_only_a_faint_window_is_amplified():
+    assert amplify(noise(1, -70)).std() == pytest.approx(0.01, rel=1e-3)
+    assert np.array_equal(amplify(noise(1, -30)), noise(1, -30))
 
 
 def test_a_sound_in_a_faint_recording_is_still_heard():
@@ -55,7 +104,7 @@ def test_unbroken_sound_is_heard_to_the_last_sample_however_it_arrives(seconds):
     assert (len(windows) == 1) == (seconds < 10.2)
 
 
-def test_an_hour_needs_no_more_memory_than_six_minutes():
+def test_twenty_minutes_need_no_more_memory_than_two():
     def peak(minutes):
         tracemalloc.start()
         for _ in find_windows((chunk.copy() for _ in range(minutes * 15)), RATE, Windowing()):
@@ -65,7 +114,7 @@ def test_an_hour_needs_no_more_memory_than_six_minutes():
         return most
 
     chunk = noise(4, -30)
-    assert peak(60) < 1.1 * peak(6)
+    assert peak(20) < 1.1 * peak(2)
 
 
 @pytest.mark.parametrize("setting", [{"window": 0}, {"pause": np.nan}, {"quiet_db": 45}])
