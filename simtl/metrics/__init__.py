@@ -1,8 +1,8 @@
 """Text in, scores out. Only the neural metrics import torch, and only when they run."""
 
-from simtl.metrics.catalogue import METRICS, NGRAM_METRICS, obstacle, runnable
+from simtl.metrics.catalogue import METRICS, NGRAM_METRICS, metric_name, obstacle, runnable
 from simtl.metrics.evaluation import Scores, compare, evaluate
-from simtl.metrics.tokeniser import tokenise
+from simtl.metrics.tokeniser import join_words, normalise, tokenise
 from simtl.metrics.yardstick import Yardstick, yardsticks
 
 __all__ = [
@@ -12,6 +12,9 @@ __all__ = [
     "Yardstick",
     "compare",
     "evaluate",
+    "join_words",
+    "metric_name",
+    "normalise",
     "obstacle",
     "runnable",
     "tokenise",

@@ -1,5 +1,6 @@
 """The metrics by name: what each needs, and how it is made from the work that they share."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -112,13 +113,19 @@ def cannot_run(name: str, reason: object) -> SimtlError:
     return SimtlError(f"{METRICS[name].title} cannot run: {reason}")
 
 
+def metric_name(written: str) -> str:
+    """The standard name, from any case or punctuation: `CIDEr`, `cider_d`, `BLEU-4`, `bleu4`."""
+    names = {name.replace("_", ""): name for name in METRICS} | {"cider": "cider_d"}
+    if name := names.get(re.sub(r"[\s_-]", "", written.lower())):
+        return name
+    raise SimtlError(f"there is no metric '{written.strip()}': choose from {', '.join(METRICS)}")
+
+
 def runnable(names: str | Sequence[str]) -> list[str]:
     """Standard names from a user's (`"CIDEr-D, meteor"`). Raises unless every one can run."""
     written = names.split(",") if isinstance(names, str) else names
-    standard = [name.strip().lower().replace("-", "_") for name in written if name.strip()]
-    for name in standard or [""]:
-        if name not in METRICS:
-            raise SimtlError(f"there is no metric '{name}': choose from {', '.join(METRICS)}")
+    standard = [metric_name(name) for name in [*filter(str.strip, written)] or [""]]
+    for name in standard:
         if reason := obstacle(name):
             raise cannot_run(name, reason)
     return list(dict.fromkeys(standard))

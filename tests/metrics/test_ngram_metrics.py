@@ -66,7 +66,7 @@ def test_hard_captions_tokenise_as_in_corenlp_and_stay_so(shared):
         ("It can't, won't and cannot", "it ca n't wo n't and can not"),
         ("a dog 🐕 barks --- loud!!!", "a dog barks loud !!!"),
         ("rock 'n' roll &amp; -5 at 10:30", "rock 'n' roll & -5 at 10:30"),
-        ("a\u200bb c\xadd cafe\u0301", "a b cd cafe\u0301"),
+        ("a\u200bb c\xadd cafe\u0301", "a b cd caf\xe9"),
         ("a ||| b", "a | | | b"),
     ],
 )
@@ -109,7 +109,7 @@ def test_vocabulary_counts_the_candidates_distinct_words():
         (["x"], [["x", "..."]], "bleu_4", "an empty one"),
         (["x " * 3000], [["x"]], "bleu_4", "6,000 characters"),
         ([], [], "bleu_4", "no clips"),
-        (CANDIDATES, REFERENCES, "cider", "no metric 'cider'"),
+        (CANDIDATES, REFERENCES, "cedar", "no metric 'cedar'"),
     ],
 )
 def test_a_mistaken_call_says_what_is_wrong(candidates, references, metric, message):
