@@ -52,7 +52,7 @@ def copies_of(clips, codecs, folder, random):
 def run(clips, manifest):
     write_manifest([replace(clip, fold=None) for clip in clips], manifest)
     result = audit(manifest)
-    save_report(result, manifest.with_suffix(".html"))
+    save_report(result, manifest.with_suffix(".html"), overwrite=True)
     return result, {tuple(manifest.parent / path for path in pair) for pair in result.leaks}
 
 
@@ -77,7 +77,7 @@ def show_giveaways(result, planted=()):
 
 def untouched(manifest, work):
     result = audit(manifest)
-    save_report(result, work / "untouched.html")
+    save_report(result, work / "untouched.html", overwrite=True)
     print("untouched, across folds:", dict(Counter(leak.kind for leak in result.leak_details)))
     doubtful = set()
     for leak in result.leak_details:

@@ -21,7 +21,7 @@ import soxr
 from audit_planted import USUAL, disguised
 
 from simtl.audio import read_audio, write_audio
-from simtl.audit.survey import survey
+from simtl.audit.cues import survey
 from simtl.manifest import read_manifest, write_manifest
 
 RATE, SEMITONES, COPIES = 8000, range(-12, 13), 200
@@ -53,7 +53,10 @@ def main(manifest, work):
         prepare(manifest, work)
     clips = read_manifest(work / "many.csv")
     survey(clips)  # fills the cache
-    start, command = time.perf_counter(), [sys.executable, "-m", "simtl", "audit", "many.csv"]
+    start, command = (
+        time.perf_counter(),
+        [sys.executable, "-m", "simtl", "audit", "many.csv", "--overwrite"],
+    )
     output = subprocess.run([*command, "--json"], cwd=work, check=True, capture_output=True).stdout
     seconds, usage = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
     print(f"{len(clips):,} clips, whole command: {seconds:.1f} s, {usage.ru_maxrss / 2**20:.1f} GB")

@@ -15,8 +15,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool1d, conv1d
 
 from simtl.probe.nets import NetSettings, read_experiment
-from simtl.probe.nets.front_ends import FLOOR, FrontEnd, build_front_end
-from simtl.probe.nets.orthogonality import orthogonality_penalty
+from simtl.probe.nets.front_ends import FLOOR, FrontEnd, build_front_end, orthogonality_penalty
 from simtl.probe.nets.windows import TrainingWindows
 
 BATCHES = {"small": 16, "urbansound8k": 1}  # a dense convolution of the paper's takes seconds

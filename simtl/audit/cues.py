@@ -1,12 +1,29 @@
-"""What can be told of a recording without knowing what it is a recording of."""
+"""What can be told of a recording without knowing what it is a recording of.
 
+Each file is decoded once, for its cues and its digest, and both are remembered between runs.
+"""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
+import av
 import numpy as np
 
-from simtl.audio import Samples
+from simtl.audio import Samples, read_audio
+from simtl.audio.decode import open_audio
 from simtl.audio.fingerprints import power_spectra
+from simtl.audio.samples import LOWEST_RATE, resample
+from simtl.audio.track import audio_track
+from simtl.data import identity
+from simtl.errors import SimtlError
+from simtl.files.digests import remembered
+from simtl.manifest import Clip
 
+KIND = f"audit-2-{identity.KIND}"  # raise it whenever a cue would come out otherwise
+HIGHEST_RATE = 48_000  # faster files are measured at this rate
 STEP_SECONDS = 0.01
 SILENCE_DB = 40  # under the loudest step
 SPECTRUM_SECONDS = 0.032
@@ -23,7 +40,7 @@ class Cue:
     title: str
     form: str  # how a value is written
     cause: str  # what, in the making of a dataset, sets it apart
-    rival: str  # why a class may differ in this cue with no fault in the data
+    alternative: str  # why a class may differ in this cue with no fault in the data
 
     def show(self, value: Value) -> str:
         return "unknown" if value is None else self.form.format(value)
@@ -49,6 +66,42 @@ CUES = {
     "trailing_silence": Cue("trailing silence", "{:.2f} s", *SILENCE),
 }
 STATED = ("rate", "channels", "codec")  # by the file's header; the others are measured
+
+
+@dataclass(frozen=True)
+class Recording:
+    clip: Clip
+    cues: dict[str, Value]  # every key of CUES
+    digest: str  # of its samples; empty if it is silent
+
+
+def survey(clips: Sequence[Clip]) -> tuple[list[Recording], list[SimtlError]]:
+    """The clips that can be read, and what is wrong with each of the others."""
+    recordings, errors = [], []
+    for clip, entry in zip(clips, remembered(KIND, [c.path for c in clips], _entry), strict=True):
+        if isinstance(entry, SimtlError):
+            errors.append(entry)
+        else:
+            digest, *values = json.loads(entry)
+            recordings.append(Recording(clip, dict(zip(CUES, values, strict=True)), digest))
+    return recordings, errors
+
+
+def _entry(path: Path) -> str:
+    stated = _header(path)
+    rate = max(LOWEST_RATE, min(int(stated.get("rate") or HIGHEST_RATE), HIGHEST_RATE))
+    wave = read_audio(path, rate)
+    digest = identity.digest_samples(resample([wave], rate, identity.RATE))
+    return json.dumps([digest, *map((stated | measure(wave, rate)).get, CUES)])
+
+
+def _header(path: Path) -> dict[str, Value]:
+    with suppress(av.FFmpegError, OSError, ValueError), open_audio(path) as container:
+        if track := audio_track(container):
+            coded = track.codec_context
+            rate, channels = coded.sample_rate or None, coded.layout.nb_channels or None
+            return {"rate": rate, "channels": channels, "codec": coded.codec.canonical_name}
+    return {}  # `read_audio` says what is wrong
 
 
 def measure(wave: Samples, rate: int) -> dict[str, Value]:

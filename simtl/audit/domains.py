@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from simtl.audit.groups import group_numbers
 from simtl.audit.shift import correct_posteriors, covariate_prior, equal_error_rate, estimate_prior
 from simtl.audit.subjects import ProbeSubject, Subject
 from simtl.data.leaks import side_order
 from simtl.errors import SimtlError, some_of
 from simtl.manifest import Clip, read_table
 from simtl.manifest.columns import PATH_COLUMNS, audiocaps_name
+from simtl.manifest.folds import group_numbers
 from simtl.manifest.layouts import FILE_COLUMNS, as_manifest, find_table
 from simtl.manifest.table import column_name
-from simtl.metrics.groups import Interval, group_intervals
+from simtl.metrics.intervals import Interval, group_intervals
 from simtl.metrics.measure import Floats, Measure
 
 DOMAIN = "domain"
@@ -106,7 +106,7 @@ def find_prior(
     else:
         estimated = estimate_prior(posteriors, trained)
         corrected = correct_posteriors(posteriors, trained, estimated)
-    labelled = all(map(subject.answer, clips))
+    labelled = all(map(subject.reference, clips))
     by_path = dict(zip((clip.name for clip in clips), corrected.round(6).tolist(), strict=True))
     return Prior(
         source,

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from simtl.audio import Samples, read_audio
-from simtl.audit.groups import group_numbers
 from simtl.audit.interventions import INTERVENTIONS
 from simtl.audit.subjects import Subject
 from simtl.manifest import Clip
-from simtl.metrics.groups import Interval, group_intervals
-from simtl.metrics.measure import Floats, Integers, Measure
+from simtl.manifest.folds import group_numbers
+from simtl.metrics.intervals import Interval, group_intervals, paired
+from simtl.metrics.measure import Floats, Integers
 from simtl.progress import track
 
 SWAPPED = "swapped"
@@ -57,25 +57,28 @@ def measure_effects(
     after: dict[str, list[Any]] = {name: [] for name in INTERVENTIONS}
     for waves in _batches(clips, rate):
         for name, intervention in INTERVENTIONS.items():
-            after[name] += subject.hear([intervention.apply(wave, rate) for wave in waves])
-    after[SWAPPED] = [before[other] for other in _strangers(groups)]
+            after[name] += subject.predict([intervention.apply(wave, rate) for wave in waves])
+    after[SWAPPED] = [before[other] for other in _derangement(groups)]
 
-    base, merits = subject.score(before, clips), subject.merits(before, clips)
+    base, clip_scores = subject.score(before, clips), subject.clip_scores(before, clips)
     effects = {}
     for name, outputs in after.items():
-        score, moved = subject.score(outputs, clips), subject.merits(outputs, clips) - merits
+        score, moved = (
+            subject.score(outputs, clips),
+            subject.clip_scores(outputs, clips) - clip_scores,
+        )
         largest = [i for i in np.argsort(-np.abs(moved))[:CLIPS_SHOWN] if abs(moved[i]) > 1e-3]
         changed = [
             ChangedClip(
                 clips[i].name,
-                subject.answer(clips[i]),
+                subject.reference(clips[i]),
                 subject.describe(before[i]),
                 subject.describe(outputs[i]),
                 float(moved[i]),
             )
             for i in largest
         ]
-        change = _paired(base, score)
+        change = paired(base, score)
         [interval] = group_intervals([change], groups)
         labels = _worst_labels(clips, change.per_clip)
         effects[name] = Effect(base.corpus, score.corpus, change.corpus, interval, changed, labels)
@@ -93,20 +96,12 @@ def _batches(clips: Sequence[Clip], rate: int) -> Iterator[list[Samples]]:
         yield waves
 
 
-def _strangers(groups: Integers) -> Integers:
+def _derangement(groups: Integers) -> Integers:
     """A permutation that gives each clip one of another group, if no group has over half."""
     shuffled = np.argsort(np.random.default_rng(0).permutation(groups.max() + 1)[groups])
     others = np.empty_like(shuffled)
     others[shuffled] = np.roll(shuffled, min(np.bincount(groups).max(), len(groups) // 2))
     return others
-
-
-def _paired(before: Measure, after: Measure) -> Measure:
-    def change(sums: Floats) -> Floats:
-        first, second = np.hsplit(sums, 2)
-        return after.formula(second) - before.formula(first)
-
-    return Measure(np.hstack([before.counts, after.counts]), change)
 
 
 def _worst_labels(clips: Sequence[Clip], changes: Floats) -> dict[str, float]:

@@ -11,7 +11,7 @@ from simtl.audit.results import LEAKED, UNLEAKED, Audit, Finding, Level, Trial
 from simtl.audit.shortcuts import Giveaway, Shortcut
 from simtl.data.leaks import KINDS, SAME_AUDIO, SAME_GROUP, SAME_RECORDING
 from simtl.errors import some_of
-from simtl.metrics.groups import FEWEST_GROUPS, Interval
+from simtl.metrics.intervals import FEWEST_GROUPS, Interval
 
 LARGE_SHARE = 0.25  # of the way from chance to a perfect score, or of the score that is lost
 LARGE_PRIOR_SHIFT = 0.1  # of the clips, moved from one class to another
@@ -59,7 +59,7 @@ def _leaks(audit: Audit) -> Iterator[Finding]:
         cost += f"else {scores[UNLEAKED].value:.3f}."
     for kind in KINDS:
         if leaks := [leak for leak in audit.leak_details if leak.kind == kind]:
-            test, rival = LEAK_TEXTS[kind]
+            test, alternative = LEAK_TEXTS[kind]
             yield Finding(
                 "fault" if split else "warning",
                 "leaks",
@@ -68,7 +68,7 @@ def _leaks(audit: Audit) -> Iterator[Finding]:
                 "A score on such clips partly measures memory, and so is likely too high."
                 if split
                 else "A split could part these clips. Give the two of each pair one group.",
-                rival,
+                alternative,
             )
     if not audit.leak_details:
         yield Finding(
@@ -137,7 +137,7 @@ def _readings(target: str, cue: Cue) -> tuple[str, str]:
         )
     return (
         f"The classes differ by {cue.cause}. A model could learn that in place of the sound.",
-        f"{cue.rival} That a cue is there does not show that a model uses it.",
+        f"{cue.alternative} That a cue is there does not show that a model uses it.",
     )
 
 
@@ -195,7 +195,7 @@ def _effects(trial: Trial) -> Iterator[Finding]:
                 f"{intervention.title}: the score {'rises' if effect.change > 0 else 'falls'}",
                 _change(trial, effect),
                 f"The score depends on {intervention.depends_on}.",
-                f"{intervention.rival} Of {len(effects)} tests, one may pass narrowly by luck.",
+                f"{intervention.alternative} Of {len(effects)} tests, one may pass by luck.",
             )
     if effects and not any(effect.interval for effect in effects.values()):
         name, effect = max(effects.items(), key=lambda item: abs(item[1].change))

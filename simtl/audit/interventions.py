@@ -70,22 +70,24 @@ class Intervention:
     title: str
     apply: Callable[[Samples, int], Samples]
     depends_on: str  # what a change in score supports
-    rival: str  # and what else would explain it
+    alternative: str  # and what else would explain it
 
 
-CODEC_RIVAL = "A codec also removes real detail, and the model may never have heard coded audio."
+CODEC_ALTERNATIVE = (
+    "A codec also removes real detail, and the model may never have met coded audio."
+)
 INTERVENTIONS = {
     "mp3": Intervention(
         "MP3 at 16 kbit/s",
         lambda wave, rate: round_trip(wave, rate, "libmp3lame", 16, 16_000),
         "the channel that the audio came through",
-        CODEC_RIVAL,
+        CODEC_ALTERNATIVE,
     ),
     "opus": Intervention(
         "Opus at 12 kbit/s",
         lambda wave, rate: round_trip(wave, rate, "libopus", 12, 16_000),
         "the channel that the audio came through",
-        CODEC_RIVAL,
+        CODEC_ALTERNATIVE,
     ),
     "low_pass": Intervention(
         "Low-pass at 4 kHz",

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from simtl.audit.cues import CUES, STATED, Value
-from simtl.audit.survey import Recording
+from simtl.audit.cues import CUES, STATED, Recording, Value
 from simtl.data.leaks import side_order
 from simtl.manifest import Clip
 

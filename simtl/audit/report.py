@@ -1,7 +1,6 @@
 """An audit as one HTML page that needs no other file, with its JSON beside it."""
 
 import os
-import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -13,11 +12,10 @@ from simtl.audit.effects import TITLES
 from simtl.audit.findings import counted, span
 from simtl.audit.results import Audit
 from simtl.errors import SimtlError
-from simtl.files import expand, save_text
+from simtl.files import check_output, expand, save_output
 from simtl.progress import printable
 
 MOST_ROWS = 200  # of a table; the JSON has them all
-OUR_FILES = re.compile(rb'<!doctype html>\s*<!-- simtl audit -->|\{\s*"format": "simtl audit ')
 
 
 def report_html(audit: Audit) -> str:
@@ -35,30 +33,21 @@ def report_html(audit: Audit) -> str:
     return pages.get_template("report.html").render(audit=audit)
 
 
-def report_files(path: str | os.PathLike[str]) -> tuple[Path, Path]:
-    """The page and its JSON. An earlier report may be replaced, and nothing else."""
+def report_files(path: str | os.PathLike[str], overwrite: bool = False) -> tuple[Path, Path]:
+    """The page and its JSON, if both may be written."""
     page = expand(path)
     if page.suffix.lower() not in (".html", ".htm"):
         raise SimtlError(f"cannot write the report to {page}: give -o a name that ends in .html")
-    files = page, page.with_suffix(".json")
-    for file in files:
-        if file.exists() and not _is_replaceable(file):
-            raise SimtlError(f"{file} was not written by simtl audit: give -o another name")
-    return files
+    return check_output(page, overwrite), check_output(page.with_suffix(".json"), overwrite)
 
 
-def save_report(audit: Audit, path: str | os.PathLike[str]) -> tuple[Path, Path]:
-    page, data = report_files(path)
-    save_text(page, report_html(audit))
-    save_text(data, audit.as_json())
+def save_report(
+    audit: Audit, path: str | os.PathLike[str], overwrite: bool = False
+) -> tuple[Path, Path]:
+    page, data = report_files(path, overwrite)
+    save_output(page, report_html(audit), overwrite)
+    save_output(data, audit.as_json(), overwrite)
     return page, data
-
-
-def _is_replaceable(file: Path) -> bool:
-    if not file.is_file():
-        return False
-    with file.open("rb") as stream:
-        return not (start := stream.read(100)) or bool(OUR_FILES.match(start))
 
 
 class Axis:

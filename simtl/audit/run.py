@@ -7,19 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from simtl.audio import find_audio
+from simtl.audit.cues import Recording, survey
 from simtl.audit.domains import read_domains
 from simtl.audit.findings import draw_findings
 from simtl.audit.passport import UNKNOWN, passport
 from simtl.audit.results import Audit, LeakedPair
 from simtl.audit.shortcuts import Shortcut, caption_words, find_shortcut
 from simtl.audit.subjects import ProbeSubject, open_subject
-from simtl.audit.survey import Recording, survey
 from simtl.audit.trial import FEWEST_CLIPS, try_model
 from simtl.data.leaks import leaks_across
 from simtl.errors import SimtlError
 from simtl.files import expand
 from simtl.manifest import Clip, read_manifest
-from simtl.metrics.groups import FEWEST_GROUPS
+from simtl.metrics.intervals import FEWEST_GROUPS
 
 PathLike = str | os.PathLike[str]
 MOST_CLIPS = 500_000

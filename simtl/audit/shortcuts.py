@@ -13,12 +13,11 @@ from statistics import median_low
 import numpy as np
 from numpy.typing import NDArray
 
-from simtl.audit.cues import CUES, Value
-from simtl.audit.groups import group_numbers
-from simtl.audit.survey import Recording
+from simtl.audit.cues import CUES, Recording, Value
 from simtl.data.leaks import numbered
 from simtl.manifest import Clip
-from simtl.metrics.groups import FEWEST_GROUPS, Interval, group_intervals
+from simtl.manifest.folds import deal_folds, group_numbers
+from simtl.metrics.intervals import FEWEST_GROUPS, Interval, group_intervals
 from simtl.metrics.measure import Floats, Integers, Measure, ratio
 
 FOLDS, QUANTILES = 5, 64
@@ -33,7 +32,7 @@ Flags = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
-class Skill:
+class Accuracy:
     accuracy: float  # balanced over the classes
     interval: Interval
 
@@ -54,8 +53,8 @@ class Giveaway:
 class Shortcut:
     classes: int
     chance: float
-    together: Skill
-    cues: dict[str, Skill]  # best first; a cue that never varies is left out
+    together: Accuracy
+    cues: dict[str, Accuracy]  # best first; a cue that never varies is left out
     giveaways: list[Giveaway]  # strongest first
 
 
@@ -80,7 +79,7 @@ def find_shortcut(
         truth[row, [classes[name] for name in names if name in classes]] = True
     kept = np.flatnonzero(truth.any(axis=1) | multi_label)
     truth, groups = truth[kept], groups[kept]
-    folds = _folds(truth, groups)
+    folds = deal_folds(truth, groups, FOLDS)
 
     scores, total, giveaways = {}, np.zeros(truth.shape, np.float32), []
     for cue in CUES:
@@ -95,12 +94,12 @@ def find_shortcut(
         giveaways = list({each.cue: each for each in giveaways}.values())
 
     spans = zip(scores.items(), group_intervals(list(scores.values()), groups), strict=True)
-    skills = {cue: Skill(measure.corpus, span) for (cue, measure), span in spans}
+    accuracies = {cue: Accuracy(measure.corpus, span) for (cue, measure), span in spans}
     return Shortcut(
         len(classes),
         0.5 if multi_label else 1 / len(classes),
-        skills.pop(ALL_CUES),
-        dict(sorted(skills.items(), key=lambda item: -item[1].accuracy)),
+        accuracies.pop(ALL_CUES),
+        dict(sorted(accuracies.items(), key=lambda item: -item[1].accuracy)),
         sorted(giveaways, key=lambda each: each.mistaken - each.found),
     )
 
@@ -149,14 +148,6 @@ def _testable(
     enough = [name for name in sorted(members) if FEWEST_GROUPS <= len(members[name]) <= most]
     commonest = sorted(enough, key=lambda name: -len(members[name]))[:MOST_CLASSES]
     return {name: column for column, name in enumerate(commonest)}
-
-
-def _folds(truth: Flags, groups: Integers) -> Integers:
-    """Groups are dealt out class by class, so that every fold has its share of each."""
-    _, first, member_of = np.unique(groups, return_index=True, return_inverse=True)
-    shuffled = np.random.default_rng(0).permutation(len(first))
-    dealt = np.lexsort((shuffled, truth[first].argmax(axis=1)))
-    return (np.argsort(dealt) % FOLDS)[member_of]
 
 
 def _balanced_accuracy(ratios: NDArray[np.float32], truth: Flags, multi_label: bool) -> Measure:

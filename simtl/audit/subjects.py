@@ -28,19 +28,19 @@ class Subject(Protocol):
     @property
     def sample_rate(self) -> int: ...
 
-    def answer(self, clip: Clip) -> str:
+    def reference(self, clip: Clip) -> str:
         """What the model should say; empty if the clip cannot be scored."""
 
     def uses(self, clips: Sequence[Clip]) -> list[str | None]:
         """For each clip, "train" if it learned from it, "val" if it was chosen by it, or None."""
 
-    def hear_files(self, clips: Sequence[Clip]) -> list[Any]: ...
+    def predict_files(self, clips: Sequence[Clip]) -> list[Any]: ...
 
-    def hear(self, waves: Sequence[Samples]) -> list[Any]: ...
+    def predict(self, waves: Sequence[Samples]) -> list[Any]: ...
 
     def score(self, outputs: Sequence[Any], clips: Sequence[Clip]) -> Measure: ...
 
-    def merits(self, outputs: Sequence[Any], clips: Sequence[Clip]) -> Floats:
+    def clip_scores(self, outputs: Sequence[Any], clips: Sequence[Clip]) -> Floats:
         """How well each clip went, finely enough to rank changes by."""
 
     def describe(self, output: Any) -> str: ...
@@ -55,7 +55,7 @@ class CaptionerSubject:
     def sample_rate(self) -> int:
         return self.model.encoder.sample_rate
 
-    def answer(self, clip: Clip) -> str:
+    def reference(self, clip: Clip) -> str:
         return clip.captions[0] if clip.captions else ""
 
     def uses(self, clips: Sequence[Clip]) -> list[str | None]:
@@ -63,20 +63,20 @@ class CaptionerSubject:
 
         return seen.uses(self.model.checkpoint.seen_audio, self.model.encoder, clips)
 
-    def hear_files(self, clips: Sequence[Clip]) -> list[str]:
+    def predict_files(self, clips: Sequence[Clip]) -> list[str]:
         from simtl.encoders import FeatureCache
         from simtl.evaluation.testing import caption_cached
 
         cache = FeatureCache(self.model.encoder)
         return caption_cached(self.model.generator, cache, track(clips, "Captioning"))
 
-    def hear(self, waves: Sequence[Samples]) -> list[str]:
+    def predict(self, waves: Sequence[Samples]) -> list[str]:
         return [caption.text for caption in self.model.caption(waves, self.sample_rate)]
 
     def score(self, outputs: Sequence[str], clips: Sequence[Clip]) -> Measure:
         return evaluate(outputs, [clip.captions for clip in clips], ["cider_d"]).measures["cider_d"]
 
-    def merits(self, outputs: Sequence[str], clips: Sequence[Clip]) -> Floats:
+    def clip_scores(self, outputs: Sequence[str], clips: Sequence[Clip]) -> Floats:
         return self.score(outputs, clips).per_clip
 
     def describe(self, output: str) -> str:
@@ -95,16 +95,16 @@ class ProbeSubject:
     def sample_rate(self) -> int:
         return self.model.sample_rate
 
-    def answer(self, clip: Clip) -> str:
+    def reference(self, clip: Clip) -> str:
         return ", ".join(label for label in clip.labels if label in self.model.classes)
 
     def uses(self, clips: Sequence[Clip]) -> list[str | None]:
         return self.model.uses(clips)
 
-    def hear_files(self, clips: Sequence[Clip]) -> list[Floats]:
+    def predict_files(self, clips: Sequence[Clip]) -> list[Floats]:
         return list(self.model.predict([clip.path for clip in clips]))
 
-    def hear(self, waves: Sequence[Samples]) -> list[Floats]:
+    def predict(self, waves: Sequence[Samples]) -> list[Floats]:
         return list(self.model.predict(waves))
 
     def truth(self, clips: Sequence[Clip]) -> Floats:
@@ -118,7 +118,7 @@ class ProbeSubject:
         precision = right.cumsum(axis=1) / np.arange(1, right.shape[1] + 1)
         return mean_of((precision * right).sum(axis=1) / right.sum(axis=1))
 
-    def merits(self, outputs: Sequence[Floats], clips: Sequence[Clip]) -> Floats:
+    def clip_scores(self, outputs: Sequence[Floats], clips: Sequence[Clip]) -> Floats:
         """The posterior of the true class."""
         return np.asarray(np.average(outputs, axis=1, weights=self.truth(clips)))
 

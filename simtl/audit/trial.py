@@ -16,7 +16,7 @@ FEWEST_CLIPS = 2  # for CIDEr-D, and for a clip to have another's audio
 
 def held_out(subject: Subject, source: str, clips: Sequence[Clip]) -> tuple[str, list[Clip]]:
     """The test split, else val, else the clips that are new to the model, else all."""
-    usable = [clip for clip in clips if subject.answer(clip)]
+    usable = [clip for clip in clips if subject.reference(clip)]
     if len(usable) < FEWEST_CLIPS:
         needed = (
             "a label that the probe knows" if isinstance(subject, ProbeSubject) else "a caption"
@@ -47,17 +47,17 @@ def try_model(
 ) -> Trial:
     """The first of `datasets` is the one under audit."""
     chosen = {source: held_out(subject, source, clips) for source, clips in datasets.items()}
-    outputs = {source: subject.hear_files(clips) for source, (_, clips) in chosen.items()}
+    outputs = {source: subject.predict_files(clips) for source, (_, clips) in chosen.items()}
     scores: dict[str, Score] = {}
     for source, (_, clips) in chosen.items():
         scores |= scores_by([source] * len(clips), subject, clips, outputs[source])
-        if unscored := sum(not subject.answer(clip) for clip in datasets[source]):
+        if unscored := sum(not subject.reference(clip) for clip in datasets[source]):
             notes.append(
                 f"{unscored:,} clips of {source} have no answer that the model could give."
             )
 
     first = next(iter(datasets))
-    (tested_on, clips), heard = chosen[first], outputs[first]
+    (tested_on, clips), predicted = chosen[first], outputs[first]
     uses = subject.uses(clips)
     met = [clip.name for clip, use in zip(clips, uses, strict=True) if use == "train"]
     trial = Trial(name, subject.metric, tested_on, scores[first], met)
@@ -69,17 +69,17 @@ def try_model(
         trial.datasets = scores
     if any(clip.name in leaked for clip in clips):
         names = [LEAKED if clip.name in leaked else UNLEAKED for clip in clips]
-        trial.by_leak = scores_by(names, subject, clips, heard)
+        trial.by_leak = scores_by(names, subject, clips, predicted)
     if domains:
         names = [domains.get(clip.path, UNKNOWN) for clip in clips]
-        trial.domains = scores_by(names, subject, clips, heard)
+        trial.domains = scores_by(names, subject, clips, predicted)
     if isinstance(subject, ProbeSubject):
         source, audio = unlabelled or (tested_on, clips)
-        posteriors = subject.hear_files(audio) if unlabelled else heard
+        posteriors = subject.predict_files(audio) if unlabelled else predicted
         trial.prior = find_prior(subject, source, audio, posteriors)
     if most_clips:
         try:
-            trial.interventions = measure_effects(subject, clips, heard, most_clips)
+            trial.interventions = measure_effects(subject, clips, predicted, most_clips)
             trial.intervened_on = min(len(clips), most_clips)
         except SimtlError as error:  # as from an encoder that only reads precomputed features
             notes.append(f"No interventions were made: {error}")

@@ -15,12 +15,14 @@ MOST_NAMED = 10  # unreadable files; the report has more
 def audit(
     manifest: Annotated[Path, typer.Argument(help="A CSV file with a path column.")],
     model: Annotated[
-        str | None, typer.Option(help="A captioner or a probe to put to the test.", metavar="DIR")
+        str | None,
+        typer.Option(help="A captioner's or a probe's folder, builtin, or a Hugging Face id."),
     ] = None,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", help="The report; by default, MANIFEST-audit.html here."),
     ] = None,
+    overwrite: options.OverwriteOption = False,
     by: Annotated[
         str | None, typer.Option(help="Score by this column; by default, domain.", metavar="COLUMN")
     ] = None,
@@ -40,7 +42,7 @@ def audit(
     from simtl.audit import report, run
 
     named = manifest.stem or manifest.resolve().name  # a dataset's folder may be "."
-    page, _ = report.report_files(output or f"{named}-audit.html")
+    page, _ = report.report_files(output or f"{named}-audit.html", overwrite)
     result = run.audit(
         manifest,
         model,
@@ -63,4 +65,4 @@ def audit(
         note(line)
     if result.unreadable:
         note(f"Unreadable files that were left out: {len(result.unreadable):,}.")
-    note("Wrote {} and {}.".format(*report.save_report(result, page)))
+    note("Wrote {} and {}.".format(*report.save_report(result, page, overwrite)))

@@ -49,7 +49,7 @@ def label(
     if window is None and timeline and probe.window is None:
         window = TIMELINE_SECONDS
     probe = probe.sliding(window, join and join.lower())
-    probe.cached = False  # new files are heard once
+    probe.cached = False  # new files are encoded once
 
     failures, times = Failures(), ["start", "end"] if timeline else []
     files = find_recordings(paths, failures.add)
@@ -76,8 +76,8 @@ def label(
                 write_rows([[inert_path(name), *seconds, *pair] for pair in cells], sys.stdout)
             else:
                 when = " {:.2f} to {:.2f} s".format(*seconds) if timeline else ""
-                said = ", ".join(f"{class_} ({p:.2f})" for class_, p in named) or "(none)"
-                print(printable(f"{name}{when}: {said}"))
+                text = ", ".join(f"{class_} ({p:.2f})" for class_, p in named) or "(none)"
+                print(printable(f"{name}{when}: {text}"))
         sys.stdout.flush()
     raise typer.Exit(bool(failures.count))
 

@@ -72,6 +72,7 @@ def probe(
         Path | None,
         typer.Option("--output", "-o", help="A folder for recall, pictures, vectors and a model."),
     ] = None,
+    overwrite: options.OverwriteOption = False,
     as_json: JsonOption = False,
     device: options.DeviceOption = "auto",
     precision: options.PrecisionOption = "auto",
@@ -82,10 +83,9 @@ def probe(
     from simtl.hardware import choose_hardware
     from simtl.probe import Comparison, ProbeSettings, encoder_recipes, net_recipes, read_task
     from simtl.probe.nets import read_experiment
-    from simtl.probe.overrides import build_settings
     from simtl.probe.recipes import LOG_MEL, SPECTRAL, TENSOR_HEADS
     from simtl.probe.results import check_folder, save_results, summary
-    from simtl.probe.settings import SECTIONS
+    from simtl.probe.settings import SECTIONS, parse_overrides
 
     hardware, methods = choose_hardware(device, precision), _listed(methods)
     if unknown := [name for name in methods if name not in METHODS]:
@@ -94,7 +94,7 @@ def probe(
     for_net = [override for override in overrides or [] if override not in own]
     shared = options.given(window=window, seed=seed)
     values = {"join": join.lower(), "class_weights": class_weights, "augment": augment}
-    settings = build_settings(ProbeSettings, "the options", shared | values, own)
+    settings = ProbeSettings.from_dict(shared | values | parse_overrides(own))
 
     encoders = _listed(encoders) or ([LOG_MEL] if poolings else [])
     recipes = encoder_recipes(encoders, _listed(poolings), encoder_weights)
@@ -119,7 +119,7 @@ def probe(
         "methods": [asdict(recipe) for recipe in recipes],
     }
     if output:
-        check_folder(output, request)
+        check_folder(output, recipes, overwrite)
     task = read_task(manifest, split, fold, settings.seed, drop_unreadable)
     comparison = Comparison(task, recipes, settings, hardware)
     if as_json:
@@ -127,7 +127,7 @@ def probe(
     else:
         _show(comparison)
     if output:
-        save_results(comparison, output, request)
+        save_results(comparison, output, request, overwrite)
         note(f"{output / 'model'} holds {comparison.best.recipe.name}: `simtl label` uses it")
 
 

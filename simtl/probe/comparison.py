@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from simtl.captioning.seen import marks
+from simtl.data.seen import Seen
 from simtl.encoders import AudioEncoder
 from simtl.errors import SimtlError
 from simtl.hardware import Hardware, choose_hardware
@@ -83,7 +83,6 @@ class Comparison:
             rows = np.arange(len(task.clips))
             weights = self._method(recipe).fit(rows, task.labels)
         encoder, clips = self._encoder(recipe), [task.clips[row] for row in rows]
-        known = marks(encoder or LogMelFeatures(self.settings.mel), clips)
         balanced = self.settings.class_weights or recipe.head in TENSOR_HEADS
         return ProbeModel(
             recipe,
@@ -92,7 +91,7 @@ class Comparison:
             task.labels.multi_label,
             task.labels.take(rows).prior(balanced),
             weights,
-            {mark: "train" for pair in known for mark in pair},
+            Seen().adding(encoder or LogMelFeatures(self.settings.mel), clips),
             {"clips": len(rows), "scored_on": task.protocol, "scores": outcome.scores.values},
             encoder,
             self.hardware,

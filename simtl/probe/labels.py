@@ -1,12 +1,12 @@
-"""What a classifier learns from, and folds that keep its groups whole."""
+"""What a classifier learns from."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from simtl.manifest.folds import deal_folds
 from simtl.metrics.measure import Floats, Integers
 
 INNER_FOLDS = 3
@@ -48,27 +48,6 @@ class Labels:
 
 def inner_folds(labels: Labels, seed: int) -> list[NDArray[np.bool_]]:
     """Parts of the training examples to hold out in turn; none if there are too few."""
-    folds = deal_folds(labels, INNER_FOLDS, seed)
+    folds = deal_folds(labels.targets, labels.groups, INNER_FOLDS, seed)
     parts = [folds == fold for fold in np.unique(folds)]
     return parts if len(parts) > 1 else []
-
-
-def deal_folds(labels: Labels, most: int, seed: int) -> Integers:
-    """A fold for each example: whole groups, with the classes spread as evenly as they allow."""
-    from sklearn.model_selection import StratifiedGroupKFold
-
-    counts = labels.targets.sum(0)
-    rarest = np.where(labels.targets, counts, np.inf).argmin(1)
-    strata = np.where(labels.targets.any(1), rarest, -1)
-    distinct, groups = np.unique(labels.groups, return_inverse=True)
-    count = min(most, len(distinct), np.bincount(strata + 1).max())
-    folds = np.zeros(len(strata), np.int64)
-    if count < 2:
-        return folds
-    shuffled = np.random.default_rng(seed).permutation(len(distinct))[groups]
-    with warnings.catch_warnings(action="ignore"):  # of small classes, which callers report
-        for fold, (_, rows) in enumerate(
-            StratifiedGroupKFold(count).split(folds, strata, shuffled)
-        ):
-            folds[rows] = fold
-    return folds

@@ -10,21 +10,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from simtl.audio import Samples, read_audio
+from simtl.audio import Samples, half_overlap_spans, read_audio
 from simtl.encoders import AudioEncoder, FeatureCache, Frames, load_audio_encoder
 from simtl.errors import SimtlError
 from simtl.hardware import Hardware
 from simtl.metrics.measure import Floats, Integers
-from simtl.probe.attention import AttentionHead
 from simtl.probe.features import LogMelFeatures, SpectralFeatures
 from simtl.probe.labels import Labels
 from simtl.probe.linear import Weights
 from simtl.probe.nets import Net, NetSettings, train_net
-from simtl.probe.pooling import PooledHead
+from simtl.probe.pooling import AttentionHead, PooledHead
 from simtl.probe.recipes import LOG_MEL, SPECTRAL, TENSOR_HEADS, Recipe
 from simtl.probe.settings import ProbeSettings
 from simtl.probe.tensor import TensorHead
-from simtl.probe.windows import cut, duration, random_spans, sliding_spans
+from simtl.probe.windows import cut, duration, random_spans
 
 WINDOWS_AT_ONCE = 512
 
@@ -134,7 +133,7 @@ class FrozenMethod:
 
     @cached_property
     def _sliding(self) -> list[list[Tensor]]:
-        return [self._examples(self.cache.get(path), sliding_spans) for path in self.paths]
+        return [self._examples(self.cache.get(path), half_overlap_spans) for path in self.paths]
 
     @cached_property
     def _training(self) -> list[list[Tensor]]:

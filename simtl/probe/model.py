@@ -13,9 +13,8 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
-from simtl.audio import Samples, prepare_samples, read_audio
-from simtl.captioning.seen import uses
-from simtl.checkpoint.folder import SEEN_AUDIO, WEIGHTS
+from simtl.audio import Samples, half_overlap_spans, prepare_samples, read_audio
+from simtl.data.seen import SEEN_FILES, Seen
 from simtl.encoders import AudioEncoder, FeatureCache, Frames
 from simtl.errors import SimtlError
 from simtl.files import atomic, expand, save_text
@@ -35,10 +34,11 @@ from simtl.probe.methods import (
 from simtl.probe.nets import Net, NetSettings
 from simtl.probe.recipes import Recipe
 from simtl.probe.settings import ProbeSettings
-from simtl.probe.windows import cut, decide, duration, join_windows, sliding_spans
+from simtl.probe.windows import cut, decide, duration, join_windows
 
 FORMAT_VERSION = 1
-CONFIG = "probe.json"
+CONFIG, WEIGHTS = "probe.json", "model.safetensors"
+MODEL_FILES = (CONFIG, WEIGHTS, *SEEN_FILES)
 Named = (str, os.PathLike)
 Source = str | os.PathLike[str] | np.ndarray  # an array is at the model's sample rate
 
@@ -51,7 +51,7 @@ class ProbeModel:
     multi_label: bool
     prior: Floats  # the classes' frequencies that the posteriors assume
     weights: Weights = field(repr=False)
-    seen: dict[str, str] = field(repr=False)  # as in a captioner: an audio digest -> "train"
+    seen: Seen = field(repr=False)
     history: dict[str, Any]  # the training data, and this method's held-out scores
     encoder: AudioEncoder | None = field(repr=False)  # None for a network
     hardware: Hardware
@@ -63,7 +63,7 @@ class ProbeModel:
 
     @property
     def window(self) -> float | None:
-        """The seconds that it hears at once, or None for a whole clip."""
+        """The seconds that it takes at once, or None for a whole clip."""
         return self.recipe.net.window if self.recipe.net else self.settings.window
 
     @cached_property
@@ -95,7 +95,7 @@ class ProbeModel:
     def sliding(self, window: float | None = None, join: str | None = None) -> Self:
         """This model with windows of another length in seconds, or joined in another way."""
         if self.recipe.net and window not in (None, self.window):
-            raise SimtlError(f"this network hears {self.window:g} s at once: leave out the window")
+            raise SimtlError(f"this network takes {self.window:g} s at once: leave out the window")
         window = self.settings.window if window is None else window
         settings = replace(self.settings, window=window, join=join or self.settings.join)
         return replace(self, settings=settings)
@@ -105,7 +105,7 @@ class ProbeModel:
         if self.encoder is None:
             return net_windows(self.net, self._samples(source), self.multi_label)
         frames = self._frames(self.encoder, source)
-        spans = sliding_spans(duration(frames), self.settings.window)
+        spans = half_overlap_spans(duration(frames), self.settings.window)
         head = build_head(self.recipe, self.settings)
         examples = [head.example(window) for window in cut(frames, spans)]
         return Windows(head_posteriors(head, self.weights, examples, self.multi_label), spans)
@@ -125,7 +125,7 @@ class ProbeModel:
 
     def uses(self, clips: Sequence[Clip]) -> list[str | None]:
         """For each clip, "train" if this model learned from its audio, under any name."""
-        return uses(self.seen, self.encoder or LogMelFeatures(self.settings.mel), clips)
+        return self.seen.uses(self.encoder or LogMelFeatures(self.settings.mel), clips)
 
     def _frames(self, encoder: AudioEncoder, source: Source) -> Frames:
         if self.cached and isinstance(source, Named):
@@ -151,7 +151,7 @@ class ProbeModel:
         }
         with atomic(folder / WEIGHTS) as scratch:
             scratch.write_bytes(save({k: t.contiguous() for k, t in self.weights.items()}))
-        save_text(folder / SEEN_AUDIO, json.dumps(self.seen))
+        self.seen.save(folder)
         save_text(folder / CONFIG, json.dumps(config, indent=2) + "\n")
 
 
@@ -188,7 +188,7 @@ def _read(folder: Path, hardware: Hardware, encoder_weights: str | None) -> Prob
     config = json.loads((folder / CONFIG).read_bytes())
     if config["format_version"] > FORMAT_VERSION:
         raise SimtlError(f"{folder} was written by a newer simtl: upgrade this one")
-    saved, settings = config["recipe"], ProbeSettings.from_json(config["settings"])
+    saved, settings = config["recipe"], ProbeSettings.from_dict(config["settings"])
     net = saved["net"] and NetSettings(**saved["net"])
     recipe = Recipe(
         saved["features"], saved["head"], encoder_weights or saved["encoder_weights"], net
@@ -210,7 +210,7 @@ def _read(folder: Path, hardware: Hardware, encoder_weights: str | None) -> Prob
         config["multi_label"],
         np.array(config["prior"], float),
         load_file(folder / WEIGHTS),
-        dict(json.loads((folder / SEEN_AUDIO).read_bytes())),
+        Seen.load(folder),
         config["history"],
         encoder,
         hardware,

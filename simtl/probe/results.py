@@ -1,27 +1,28 @@
 """A comparison as JSON, and as a folder of tables, pictures, vectors and a model."""
 
 import json
+import shutil
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import quote
 
 import numpy as np
 
-from simtl.data.folders import is_writable
-from simtl.errors import SimtlError, some_of
-from simtl.files import atomic, save_text
+from simtl.files import atomic, check_output, save_text, write_output
 from simtl.manifest.writing import inert_path, inert_text, save_rows
 from simtl.metrics.measure import Floats
 from simtl.probe.comparison import Comparison, Outcome
+from simtl.probe.model import MODEL_FILES
 from simtl.probe.nets import plot_filters
+from simtl.probe.recipes import BASELINES, Recipe
 from simtl.probe.windows import decide
 
 REQUEST, SCORES = "request.json", "scores.json"
 RECALL, PREDICTIONS = "recall.csv", "predictions.csv"
 VECTORS, CONFUSION, FILTERS, MODEL = "vectors.npz", "confusion", "filters", "model"
-WRITTEN = (REQUEST, SCORES, RECALL, PREDICTIONS, VECTORS, CONFUSION, FILTERS, MODEL)
 MOST_NAMED_CLASSES, LONGEST_NAME = 100, 30  # in a picture
 
 
@@ -49,24 +50,32 @@ def _figures(outcome: Outcome, classes: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def check_folder(folder: Path, request: dict[str, Any]) -> None:
-    """Only the same request may replace results, so a quick run cannot cost a long one's model."""
-    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not existing.is_dir():
-        raise SimtlError(f"{existing} is a file: give -o a folder")
-    if not is_writable(existing):
-        raise SimtlError(f"{existing} cannot be written: give -o another folder")
-    taken = [name for name in WRITTEN if (folder / name).exists()]
-    record = folder / REQUEST
-    if taken and not (record.is_file() and record.read_bytes() == _json(request).encode()):
-        raise SimtlError(
-            f"{folder} holds {some_of(taken, len(WRITTEN))} from something else, which would be "
-            "overwritten: give -o another folder"
-        )
+def check_folder(folder: Path, recipes: Sequence[Recipe], overwrite: bool) -> None:
+    """Before any work, refuse a folder in which a file would be replaced."""
+    names = [REQUEST, SCORES, RECALL, PREDICTIONS, VECTORS, *(f"{MODEL}/{n}" for n in MODEL_FILES)]
+    names += [f"{CONFUSION}/{_picture(recipe)}" for recipe in (*BASELINES, *recipes)]
+    names += [f"{FILTERS}/{_picture(recipe)}" for recipe in recipes if recipe.net]
+    for name in names:
+        check_output(folder / name, overwrite)
 
 
-def save_results(comparison: Comparison, folder: Path, request: dict[str, Any]) -> None:
-    check_folder(folder, request)
+def save_results(
+    comparison: Comparison, folder: Path, request: dict[str, Any], overwrite: bool = False
+) -> None:
+    """Nothing in the folder changes until every file is ready."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(".partial", ".", folder) as scratch:
+        _write_results(comparison, Path(scratch), request)
+        for file in [path for path in Path(scratch).rglob("*") if path.is_file()]:
+            with write_output(folder / file.relative_to(scratch), overwrite) as destination:
+                shutil.move(file, destination)
+
+
+def _picture(recipe: Recipe) -> str:
+    return f"{quote(recipe.name, safe='+')}.png"
+
+
+def _write_results(comparison: Comparison, folder: Path, request: dict[str, Any]) -> None:
     task, outcomes = comparison.task, comparison.outcomes
     save_text(folder / REQUEST, _json(request))
     save_text(folder / SCORES, _json(summary(comparison)))
@@ -79,11 +88,10 @@ def save_results(comparison: Comparison, folder: Path, request: dict[str, Any]) 
         "groups": task.labels.groups,
         **{name: one.vectors.numpy() for name, one in outcomes.items() if one.vectors is not None},
     }
-    with atomic(folder / VECTORS) as scratch, scratch.open("wb") as file:
-        np.savez(file, **arrays)
+    np.savez(folder / VECTORS, **arrays)
     sizes = task.labels.targets[task.scored].sum(0)
     for name, outcome in outcomes.items():
-        picture = f"{quote(name, safe='+')}.png"
+        picture = _picture(outcome.recipe)
         shares = outcome.scores.confusion / sizes.clip(1)[:, None]
         _plot_confusion(shares, task.classes, name, folder / CONFUSION / picture)
         if net := comparison.net(outcome.recipe, outcome.weights):

@@ -1,16 +1,14 @@
 """Held-out posteriors, scored. Intervals resample whole groups, whose clips are alike."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from simtl.metrics.groups import Interval, group_intervals
-from simtl.metrics.intervals import SEED
+from simtl.metrics.intervals import Interval, group_intervals, weighted_interval
 from simtl.metrics.measure import Floats, Measure, mean_of, ratio
 from simtl.probe.labels import Labels
 from simtl.probe.windows import decide
-
-MAP_RESAMPLES, RESAMPLES_AT_ONCE = 1000, 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +31,7 @@ def score(posteriors: Floats, labels: Labels) -> Scores:
     spans = dict(zip(measures, group_intervals([*measures.values()], labels.groups), strict=True))
     if labels.multi_label:
         values["map"] = float(_weighted_map(posteriors, truth, np.ones((len(truth), 1)))[0])
-        spans["map"] = spans["accuracy"] and _map_interval(posteriors, truth, labels.groups)
+        spans["map"] = weighted_interval(partial(_weighted_map, posteriors, truth), labels.groups)
     recall = np.where(truth.any(0), hits.sum(0) / truth.sum(0).clip(1), np.nan)
     return Scores(values, spans, recall, truth.T.astype(float) @ named)
 
@@ -42,17 +40,6 @@ def _macro_f1(counts: Floats) -> Floats:
     """Over the classes that occur or are named."""
     twice_hits, both = np.hsplit(counts, 2)
     return ratio(ratio(twice_hits, both).sum(1), (both > 0).sum(1))
-
-
-def _map_interval(posteriors: Floats, truth: np.ndarray, groups: np.ndarray) -> Interval:
-    """No sum of counts gives it, so each resample is a weighting of the groups."""
-    distinct, rows = np.unique(groups, return_inverse=True)
-    count, random, maps = len(distinct), np.random.default_rng(SEED), []
-    for _ in range(MAP_RESAMPLES // RESAMPLES_AT_ONCE):
-        drawn = random.multinomial(count, np.full(count, 1 / count), RESAMPLES_AT_ONCE)
-        maps.append(_weighted_map(posteriors, truth, np.ascontiguousarray(drawn.T[rows], float)))
-    low, high = np.percentile(maps, [2.5, 97.5])
-    return low, high
 
 
 def _weighted_map(posteriors: Floats, truth: np.ndarray, weights: Floats) -> Floats:

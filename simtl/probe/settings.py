@@ -1,70 +1,77 @@
 """What a probe run may be told. A saved model keeps these."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
+
+import yaml
 
 from simtl.audio import LONGEST_SECONDS, SHORTEST_SECONDS
-from simtl.errors import SimtlError
-from simtl.probe.overrides import check_range
+from simtl.settings import Checked, InvalidSetting, setting
 
-JOINS = ("mean", "max", "vote")
 SECTIONS = ("mel.", "linear.", "tensor.")
+RANKS = [1, 2, 3, 4, 6, 8, 11, 15, 21, 30]
 
 
 @dataclass
-class MelSettings:
-    sample_rate: int = 16_000
-    fft: int = 512
-    hop: int = 320
-    bands: int = 64
+class MelSettings(Checked):
+    sample_rate: int = setting(16_000, "Of the baselines' audio.", 1000, 192_000)
+    fft: int = setting(512, "Samples in a frame.", 16, 16_384)
+    hop: int = setting(320, "Samples between frames.", 1, 16_384)
+    bands: int = setting(64, "Mel bands.", 1, 8192)
 
-    def __post_init__(self) -> None:
-        check_range("mel.sample_rate", self.sample_rate, 1000, 192_000)
-        check_range("mel.fft", self.fft, 16, 16_384)
-        check_range("mel.hop", self.hop, self.fft // 16, self.fft)
-        check_range("mel.bands", self.bands, 1, self.fft // 2)
-
-
-@dataclass
-class LinearSettings:
-    c: float = 1.0  # the inverse weight of the L2 penalty, as in scikit-learn
-    search: bool = False  # choose among c and smaller values, inside the training clips
-
-    def __post_init__(self) -> None:
-        check_range("linear.c", self.c, 1e-6, 1_000_000)
+    def check(self) -> None:
+        super().check()
+        if not self.fft // 16 <= self.hop <= self.fft:
+            raise InvalidSetting(f"hop={self.hop} must be from fft / 16 to fft, here {self.fft}")
+        if self.bands > self.fft // 2:
+            raise InvalidSetting(f"bands={self.bands} is too many: give at most {self.fft // 2}")
 
 
 @dataclass
-class TensorSettings:
-    ranks: list[int] = field(default_factory=lambda: [1, 2, 3, 4, 6, 8, 11, 15, 21, 30])
-    steps: int = 8  # that an encoder's frames are resampled to
-
-    def __post_init__(self) -> None:
-        for rank in self.ranks or [0]:
-            check_range("a rank in tensor.ranks", rank, 1, 100)
-        check_range("tensor.steps", self.steps, 1, 128)
+class LinearSettings(Checked):
+    c: float = setting(1.0, "The inverse weight of the L2 penalty.", 1e-6, 1_000_000)
+    search: bool = setting(False, "Choose among c, c/10 and c/100 inside the training clips.")
 
 
 @dataclass
-class ProbeSettings:
-    window: float | None = None  # seconds; without it, a frozen feature's clip is one window
-    join: str = "mean"
-    class_weights: bool = False
-    augment: int = 0  # SpecAugment views of frozen features, added to each training clip
-    seed: int = 0
+class TensorSettings(Checked):
+    ranks: list[int] = setting(RANKS, "The ranks to choose from.", 1, 100)  # noqa: RUF009
+    steps: int = setting(8, "The steps that an encoder's frames are resampled to.", 1, 128)
+
+    def check(self) -> None:
+        super().check()
+        if not self.ranks:
+            raise InvalidSetting("ranks is empty: give at least one")
+
+
+@dataclass
+class ProbeSettings(Checked):
+    window: float | None = setting(
+        None, "In seconds; by default, the whole clip.", SHORTEST_SECONDS, LONGEST_SECONDS
+    )
+    join: str = setting(
+        "mean", "How windows give a clip's answer.", choices=["mean", "max", "vote"]
+    )
+    class_weights: bool = setting(False, "Give each class the same weight in the loss.")
+    augment: int = setting(0, "SpecAugment copies of each training clip's frames.", 0, 32)
+    seed: int = setting(0, "For folds, windows and training.", 0, 2**32 - 1)
     mel: MelSettings = field(default_factory=MelSettings)
     linear: LinearSettings = field(default_factory=LinearSettings)
     tensor: TensorSettings = field(default_factory=TensorSettings)
 
-    def __post_init__(self) -> None:
-        if self.join not in JOINS:
-            raise SimtlError(f"windows cannot be joined by '{self.join}': give {', '.join(JOINS)}")
-        if self.window is not None:
-            check_range("the window", self.window, SHORTEST_SECONDS, LONGEST_SECONDS)
-        check_range("augment", self.augment, 0, 32)
-        check_range("the seed", self.seed, 0, 2**32 - 1)
 
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> Self:
-        kinds = {"mel": MelSettings, "linear": LinearSettings, "tensor": TensorSettings}
-        return cls(**saved | {name: kind(**saved[name]) for name, kind in kinds.items()})
+def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
+    """`name=value`, with the value in YAML, as `Checked.from_dict` takes it."""
+    values: dict[str, Any] = {}
+    for override in overrides:
+        name, equals, text = override.partition("=")
+        try:
+            value = yaml.safe_load(text)
+        except yaml.YAMLError:
+            equals = ""
+        if not equals:
+            raise InvalidSetting(f"'{override}' is not a setting: write NAME=VALUE")
+        if values.setdefault(name, value) is not value and values[name] != value:
+            raise InvalidSetting(f"{name} is given twice, with different values: give it once")
+    return values

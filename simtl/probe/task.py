@@ -6,14 +6,23 @@ from pathlib import Path
 
 import numpy as np
 
-from simtl.data.identity import decoding_errors, sound_digests
+from simtl.data.identity import decoding_errors
+from simtl.data.leaks import sound_numbers
 from simtl.errors import SimtlError, some_of
 from simtl.extras import require_extra
-from simtl.manifest import Clip, groups_across_splits, missing_audio, read_manifest
-from simtl.manifest.labels import fold_order, groups_across_folds, misspelt_classes
-from simtl.metrics.groups import FEWEST_GROUPS
+from simtl.manifest import (
+    Clip,
+    fold_order,
+    groups_across_folds,
+    groups_across_splits,
+    missing_audio,
+    read_manifest,
+)
+from simtl.manifest.folds import deal_folds, group_numbers
+from simtl.manifest.labels import misspelt_classes
+from simtl.metrics.intervals import FEWEST_GROUPS
 from simtl.metrics.measure import Integers
-from simtl.probe.labels import Labels, deal_folds
+from simtl.probe.labels import Labels
 
 OWN_FOLDS = 5
 MOST_CLIPS, MOST_CLASSES, MOST_FOLDS = 200_000, 1000, 1000  # FSD50K has 51,197 in 200 classes
@@ -48,7 +57,7 @@ def read_task(
     drop_unreadable: bool = False,
 ) -> Task:
     """Every check that needs no model. `split` or `fold` names the only part to score."""
-    require_extra("probe", "librosa", "matplotlib", "sklearn", "tensorly")
+    require_extra("probe", "librosa", "matplotlib", "scipy", "threadpoolctl", "tensorly")
     listed = read_manifest(manifest)
     try:
         return _task(listed, split, fold, seed, drop_unreadable)
@@ -79,8 +88,10 @@ def _task(listed: list[Clip], split: str | None, fold: str | None, seed: int, dr
     targets = np.zeros((len(clips), len(classes)), bool)
     for row, clip in enumerate(clips):
         targets[row, [columns[label] for label in clip.labels]] = True
-    sounds = [d or str(c.path) for c, d in zip(clips, sound_digests(clips), strict=True)]
-    labels = Labels(targets, _groups(clips, sounds), np.ones(len(clips)), multi_label)
+    sounds = sound_numbers(clips)
+    labels = Labels(
+        targets, group_numbers(clips, sounds.tolist()), np.ones(len(clips)), multi_label
+    )
 
     if split:
         parts, protocol = [clip.split or "" for clip in clips], f"the {split} split"
@@ -88,7 +99,7 @@ def _task(listed: list[Clip], split: str | None, fold: str | None, seed: int, dr
         parts = _given_folds(clips, notes)
         protocol = f"the manifest's {len(set(parts))} folds"
     else:
-        parts = [str(number + 1) for number in deal_folds(labels, OWN_FOLDS, seed)]
+        parts = [str(number + 1) for number in deal_folds(targets, labels.groups, OWN_FOLDS, seed)]
         protocol = f"{len(set(parts))} seeded folds of whole groups"
     names = [split] if split else fold_order(set(parts))
     if fold:
@@ -155,18 +166,6 @@ def _readable(clips: Sequence[Clip], drop: bool) -> list[Clip]:
     return good
 
 
-def _groups(clips: Sequence[Clip], sounds: Sequence[str]) -> Integers:
-    """Clips are joined by their group or by the same audio. Row order changes no number."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    own = [f"group {clip.group}" if clip.group else f"clip {clip.name}" for clip in clips]
-    keys, nodes = np.unique(own + [f"sound {sound}" for sound in sounds], return_inverse=True)
-    links = coo_array((np.ones(len(clips)), nodes.reshape(2, -1)), (len(keys), len(keys)))
-    components: Integers = connected_components(links, directed=False)[1].astype(np.int64)
-    return components[nodes[: len(clips)]]
-
-
 def _given_folds(clips: Sequence[Clip], notes: list[str]) -> list[str]:
     if loose := [clip.name for clip in clips if not clip.fold]:
         raise SimtlError(f"there is no fold for {some_of(loose)}: give every clip one, or none")
@@ -175,14 +174,13 @@ def _given_folds(clips: Sequence[Clip], notes: list[str]) -> list[str]:
     return [clip.fold or "" for clip in clips]
 
 
-def _rounds(names: list[str], parts: list[str], sounds: list[str], notes: list[str]) -> list[Round]:
-    sound = np.unique(sounds, return_inverse=True)[1]
+def _rounds(names: list[str], parts: list[str], sounds: Integers, notes: list[str]) -> list[Round]:
     rounds, copies, part = [], np.zeros(len(parts), bool), np.array(parts)
     for name in names:
         scored = part == name
-        heard = np.isin(sound, sound[scored])
-        copies |= heard & ~scored
-        rounds.append(Round(name, np.flatnonzero(~heard), np.flatnonzero(scored)))
+        held_out = np.isin(sounds, sounds[scored])
+        copies |= held_out & ~scored
+        rounds.append(Round(name, np.flatnonzero(~held_out), np.flatnonzero(scored)))
     if copies.any():
         notes.append(f"Copies of scored audio were left out of training: {copies.sum():,}.")
     return rounds

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from torch import Tensor
 
+from simtl.audio import half_overlap_spans
 from simtl.encoders import Frames
 from simtl.metrics.measure import Floats
 
@@ -16,19 +17,10 @@ def duration(frames: Frames) -> float:
     return round(float(last + (last - before[0]) / 2 if before else 2 * last), 3)
 
 
-def sliding_spans(seconds: float, window: float | None) -> Floats:
-    """(windows, 2): they overlap by half, and the last ends with the clip."""
-    if window is None or seconds <= window:
-        return np.array([[0, seconds]])
-    last = seconds - window
-    starts = np.append(np.arange(0, last - 1e-6, window / 2), last)
-    return np.column_stack([starts, starts + window])
-
-
 def random_spans(seconds: float, window: float | None, random: np.random.Generator) -> Floats:
     """Enough to cover the clip twice over."""
     if window is None or seconds <= window:
-        return sliding_spans(seconds, window)
+        return half_overlap_spans(seconds, window)
     starts = random.uniform(0, seconds - window, math.ceil(2 * seconds / window))
     return np.column_stack([starts, starts + window])
 

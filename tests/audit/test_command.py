@@ -71,12 +71,13 @@ def test_the_data_alone_is_audited_without_any_extra_or_torch(manifest):
 
 
 @pytest.mark.parametrize("name", ["mine.html", "mine.json"])
-def test_only_an_earlier_report_is_replaced(manifest, cli, name):
-    assert not any(cli("audit", manifest, "-o", "mine.html").status for _ in range(2))
+def test_a_file_is_replaced_only_when_asked(manifest, cli, name):
     Path(name).write_text("my notes")
     outcome = cli("audit", manifest, "-o", "mine.html")
-    assert outcome.status == 1 and "was not written by simtl audit" in outcome.err
+    assert outcome.status == 1 and "add --overwrite" in outcome.err and not outcome.out
     assert Path(name).read_text() == "my notes"
+    assert cli("audit", manifest, "-o", "mine.html", "--overwrite").status == 0
+    assert "same audio" in Path(name).read_text()
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from simtl.audit import audit, report_html
 from simtl.audit.cues import measure
 from simtl.audit.interventions import round_trip
 from simtl.errors import SimtlError
-from simtl.metrics.groups import group_intervals
+from simtl.metrics.intervals import group_intervals
 from simtl.metrics.measure import mean_of
 from tests import toy
 
@@ -140,7 +140,7 @@ def test_a_saved_probe_is_tested_on_its_unseen_fold_or_told_off(tmp_path, cli):
     trial = json.loads(cli("audit", "all.csv", "--model", "run/model", "--json").out)["model"]
     assert (trial["score"]["clips"], trial["score"]["value"], trial["trained_on"]) == (6, 1, [])
     assert trial["interventions"]["gain"]["before"] == 1
-    assert "give run/model" in cli("audit", "all.csv", "--model", "run").err
+    assert "give run/model" in cli("audit", "all.csv", "--model", "run", "--overwrite").err
     assert "was trained on 6 of the 6" in cli("audit", "seen.csv", "--model", "run/model").out
 
 

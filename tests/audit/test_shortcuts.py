@@ -3,10 +3,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from simtl.audit.cues import CUES, measure
+from simtl.audit.cues import CUES, Recording, measure
 from simtl.audit.interventions import round_trip
 from simtl.audit.shortcuts import caption_words, find_shortcut, held_out_ratios
-from simtl.audit.survey import Recording
 from simtl.manifest import Clip
 
 RATE = 16_000

@@ -39,14 +39,22 @@ def test_a_run_leaves_scores_recall_pictures_vectors_and_a_model(cli, pitches, t
     assert load_probe(tmp_path / "model").label(pitches.parent / "35.wav") == ["high"]
 
     before = (tmp_path / "model/model.safetensors").read_bytes()
-    assert "would be overwritten" in cli("probe", pitches, "--seed", 1, "-o", tmp_path).err
+    assert "add --overwrite" in cli("probe", pitches, "--fold", 1, "-o", tmp_path).err
     assert (tmp_path / "model/model.safetensors").read_bytes() == before
+    assert cli("probe", pitches, "--fold", 1, "-o", tmp_path, "--overwrite").status == 0
+    assert (tmp_path / "model/model.safetensors").read_bytes() != before
+    assert not list(tmp_path.rglob(".*"))
 
 
-def test_a_users_own_files_are_never_replaced(cli, pitches, tmp_path):
-    (tmp_path / "predictions.csv").write_text("mine")
-    assert cli("probe", pitches, "-o", tmp_path).status == 1
-    assert (tmp_path / "predictions.csv").read_text() == "mine"
+@pytest.mark.parametrize(
+    "name", ["predictions.csv", "model/model.safetensors", "confusion/log-mel+deltas.png"]
+)
+def test_a_file_in_the_way_is_refused_before_any_work(name, cli, pitches, tmp_path, monkeypatch):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("mine")
+    monkeypatch.delattr(Comparison, "_run")
+    assert f"{name} already exists" in cli("probe", pitches, "-o", tmp_path).err
+    assert (tmp_path / name).read_text() == "mine"
 
 
 @pytest.mark.parametrize(
@@ -70,6 +78,15 @@ def test_a_saved_model_repeats_its_held_out_posteriors(recipe, settings, pitches
     assert model.predict([read_audio(path, model.sample_rate) for path in paths]) == expected
     unused = [row for row, use in enumerate(model.uses(task.clips)) if use is None]
     assert unused == task.scored.tolist()
+
+
+def test_the_released_probe_gives_its_labels(cli):
+    released = Path(__file__).parents[1] / "released/0.2.0"
+    expected = list(map(json.loads, (released / "labels.jsonl").read_text().splitlines()))
+    files = [released / "clips" / record["file_name"] for record in expected]
+    lines = cli("label", "--model", released / "probe", *files, "--format", "jsonl").out
+    for found, record in zip(map(json.loads, lines.splitlines()), expected, strict=True):
+        assert found == record | {"probabilities": pytest.approx(record["probabilities"], abs=1e-4)}
 
 
 def test_a_model_in_the_first_format_still_opens(pitches):
@@ -131,7 +148,7 @@ def test_a_bad_file_costs_only_its_own_label(cli, saved, pitches):
         ({"format_version": 2}, "newer simtl"),
         ({"classes": ["a"]}, "damaged"),
         ({"recipe": None}, "damaged"),
-        ({"settings": {"window": 1}}, "damaged"),
+        ({"settings": {"window": "long"}}, "damaged"),
         ({"prior": ["a", "b", "c"]}, "damaged"),
         ({"encoder_fingerprint": "other"}, "other 'log-mel' weights"),
     ],
@@ -191,7 +208,7 @@ def test_a_network_is_set_from_the_command_line_and_its_filters_drawn(probe, pit
         (("--set", "epochs=3"), "no network was asked for"),
         (("--set", "mel.bands=many"), "mel.bands=many"),
         (("--method", "cnn", "--set", "[=1"), "[=1"),
-        (("--window", "nan"), "the window cannot be nan"),
+        (("--window", "nan"), "window=nan is out of range"),
         (("--split", "test"), "leave out --split"),
     ],
 )

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import torch
 
+from simtl.audio import half_overlap_spans
 from simtl.probe import ProbeSettings
-from simtl.probe.attention import AttentionHead, attend
 from simtl.probe.features import LogMelFeatures
 from simtl.probe.labels import Labels
-from simtl.probe.pooling import POOLINGS, masked_mean, pad_frames
+from simtl.probe.pooling import POOLINGS, AttentionHead, attend, masked_mean, pad_frames
 from simtl.probe.settings import MelSettings
-from simtl.probe.windows import join_windows, random_spans, sliding_spans
+from simtl.probe.windows import join_windows, random_spans
 from tests.probe import tones
 
 # Frames that do not overlap, so that a pair's clips have the very same ones.
@@ -109,8 +109,8 @@ def test_attention_learns_which_frames_matter():
 
 
 def test_windows_cover_a_clip_and_stay_inside_it():
-    assert sliding_spans(4.5, 2).tolist() == [[0, 2], [1, 3], [2, 4], [2.5, 4.5]]
-    assert sliding_spans(1.5, 2).tolist() == [[0, 1.5]]
+    assert half_overlap_spans(4.5, 2).tolist() == [[0, 2], [1, 3], [2, 4], [2.5, 4.5]]
+    assert half_overlap_spans(1.5, 2).tolist() == [[0, 1.5]]
     spans = random_spans(60, 2, np.random.default_rng(0))
     assert 0 <= spans.min() < 5 and 55 < spans.max() <= 60
     assert np.diff(spans) == pytest.approx(2)

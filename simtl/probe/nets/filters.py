@@ -7,9 +7,8 @@ from torch import Tensor, nn
 
 from simtl.extras import require_extra
 from simtl.files import atomic, expand
-from simtl.probe.nets.front_ends import mel_bank
+from simtl.probe.nets.front_ends import mel_bank, self_convolution
 from simtl.probe.nets.net import Net
-from simtl.probe.nets.orthogonality import self_convolution
 
 FINER = 8  # points drawn for each bin of the kernel's own spectrum
 TITLES = {"mel": "Mel bank, as computed", "sinc": "SincNet", "orthsinc": "OrthSincNet"}

@@ -5,7 +5,6 @@ from torch import Tensor, nn
 
 from simtl.audio.mel import mel_filters
 from simtl.errors import SimtlError
-from simtl.probe.nets.orthogonality import orthogonality_penalty
 from simtl.probe.nets.settings import NetSettings
 
 FLOOR = 1e-8  # the power of silence. White noise has its variance as its power in every band.
@@ -119,3 +118,20 @@ def mel_bank(settings: NetSettings, fft: int) -> Tensor:
 
 def build_front_end(settings: NetSettings) -> FrontEnd:
     return {"mel": Mel, "sinc": Sinc, "orthsinc": OrthSinc}[settings.front_end](settings)
+
+
+def self_convolution(kernels: Tensor, hop: int) -> Tensor:
+    """(filters, kernel) -> (shifts, filters, filters): inner products at 0, 1, 2... hops apart.
+
+    The negative shifts are the transposes of these, and are left out.
+    """
+    length = kernels.shape[1]
+    shifts = range(0, length, hop)
+    return torch.stack([kernels[:, shift:] @ kernels[:, : length - shift].T for shift in shifts])
+
+
+def orthogonality_penalty(kernels: Tensor, hop: int) -> Tensor:
+    """The squared distance of the whole self-convolution from a centred identity (Wang, 2020)."""
+    products = self_convolution(kernels, hop)
+    identity = torch.eye(len(kernels), device=kernels.device)
+    return (products[0] - identity).square().sum() + 2 * products[1:].square().sum()

@@ -5,7 +5,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from simtl.audio import Samples
+from simtl.audio import Samples, half_overlap_spans
 from simtl.probe.nets.back_ends import build_back_end
 from simtl.probe.nets.front_ends import build_front_end
 from simtl.probe.nets.settings import NetSettings
@@ -42,13 +42,11 @@ class Net(nn.Module):
         The last window ends with the recording, and one that is too short is filled with silence.
         """
         size, device = self.settings.samples, next(self.parameters()).device
-        last = max(len(wave) - size, 0)
-        starts = np.append(np.arange(0, last, size // 2), last)
-        filled, logits = fill_with_silence(wave, size), []
+        edges = half_overlap_spans(len(wave), size)
+        starts, filled, logits = edges[:, 0], fill_with_silence(wave, size), []
         for first in range(0, len(starts), self.settings.batch_size):
             batch = [filled[at : at + size] for at in starts[first:][: self.settings.batch_size]]
             logits.append(self(torch.from_numpy(np.stack(batch, dtype=np.float32)).to(device)))
-        edges = np.stack([starts, np.minimum(starts + size, len(wave))], axis=1)
         return torch.cat(logits).float().cpu().numpy(), edges / self.settings.sample_rate
 
 

@@ -1,72 +1,52 @@
 """Everything that decides a network and its training."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
 
 from simtl.errors import SimtlError
-from simtl.probe.overrides import check_range
+from simtl.files import expand
+from simtl.probe.settings import parse_overrides
+from simtl.settings import Checked, InvalidSetting, setting
 
 FRONT_ENDS = ("mel", "sinc", "orthsinc")
 BACK_ENDS = ("cnn", "lenet", "alexnet", "vgg", "mobilenetv3", "seresnext", "aasist")
-CHOICES = {
-    "front_end": FRONT_ENDS,
-    "back_end": BACK_ENDS,
-    "optimiser": ("adam", "sgd"),
-    "schedule": ("cosine", "tenths"),
-}
-LIMITS = {
-    "sample_rate": (1000, 192_000),
-    "window": (0.01, 60),
-    "kernel": (16, 16_384),
-    "hop": (1, 16_384),
-    "pool": (1, 1024),
-    "filters": (8, 512),
-    "width": (0.05, 2),
-    "epochs": (1, 100_000),
-    "batch_size": (2, 4096),
-    "lr": (1e-8, 10),
-    "front_lr_share": (0, 1000),
-    "weight_decay": (0, 1),
-    "noise": (0, 10),
-    "penalty": (0, 1000),
-    "seed": (0, 2**32 - 1),
-}
+SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("experiments/*.yaml"))}
 FEWEST_STEPS, MOST_STEPS = 8, 20_000
 MOST_FRAME_GIGABYTES = 8  # of a batch; the OrthSincNet paper's takes 0.18
 
 
-@dataclass(frozen=True)
-class NetSettings:
+@dataclass(unsafe_hash=True)
+class NetSettings(Checked):
     """The defaults are a small CNN on log-mel."""
 
-    front_end: str = "mel"
-    back_end: str = "cnn"
-    sample_rate: int = 16_000
-    window: float = 2.0  # seconds that the network hears at once
-    kernel: int = 512  # samples in a filter, or in the mel bank's FFT
-    hop: int = 256  # samples between frames
-    pool: int = 1  # frames whose power is averaged into one step
-    filters: int = 40
-    width: float = 0.125  # of the back end's published channels; cnn and lenet have one size
+    front_end: str = setting("mel", "From samples to band energies.", choices=FRONT_ENDS)
+    back_end: str = setting("cnn", "From band energies to classes.", choices=BACK_ENDS)
+    sample_rate: int = setting(16_000, "In hertz.", 1000, 192_000)
+    window: float = setting(2.0, "Seconds that the network takes at once.", 0.01, 60)
+    kernel: int = setting(512, "Samples in a filter, or in the mel bank's FFT.", 16, 16_384)
+    hop: int = setting(256, "Samples between frames.", 1, 16_384)
+    pool: int = setting(1, "Frames whose power is averaged into one step.", 1, 1024)
+    filters: int = setting(40, "The number of bands.", 8, 512)
+    width: float = setting(0.125, "The share of the back end's published channels.", 0.05, 2)
 
-    epochs: int = 60  # each takes one random window from every clip
-    batch_size: int = 16
-    optimiser: str = "adam"
-    lr: float | None = None  # see `learning_rate`
-    schedule: str = "cosine"  # or `tenths`: divided by ten every ten epochs
-    front_lr_share: float = 0.02  # the filters' rate, as a share of lr
-    weight_decay: float = 0.0  # of the back end
-    noise: float = 0.0  # Gaussian, up to this share of a window's root mean square
-    spec_augment: bool = True
-    penalty: float = 0.1  # lambda, the weight of orthsinc's orthogonality penalty
-    seed: int = 0
+    epochs: int = setting(60, "Each takes one random window from every clip.", 1, 100_000)
+    batch_size: int = setting(16, "Windows in a step.", 2, 4096)
+    optimiser: str = setting("adam", "AdamW, or SGD with momentum.", choices=["adam", "sgd"])
+    lr: float | None = setting(None, "By default, 0.01 for cnn and otherwise 0.003.", 1e-8, 10)
+    schedule: str = setting("cosine", "Or a tenth every ten epochs.", choices=["cosine", "tenths"])
+    front_lr_share: float = setting(0.02, "The filters' learning rate, as a share of lr.", 0, 1000)
+    weight_decay: float = setting(0.0, "Of the back end.", 0, 1)
+    noise: float = setting(0.0, "Gaussian noise, up to this share of a window's RMS.", 0, 10)
+    spec_augment: bool = setting(True, "Mask stripes of the band energies in training.")
+    penalty: float = setting(0.1, "The weight of orthsinc's orthogonality penalty.", 0, 1000)
+    seed: int = setting(0, "For the weights, windows and noise.", 0, 2**32 - 1)
 
-    def __post_init__(self) -> None:
-        for name, choices in CHOICES.items():
-            if (value := getattr(self, name)) not in choices:
-                raise SimtlError(f"unknown {name} '{value}': choose {', '.join(choices)}")
-        for name, (least, most) in LIMITS.items():
-            if (value := getattr(self, name)) is not None:
-                check_range(name, value, least, most)
+    def check(self) -> None:
+        super().check()
         if self.hop > self.kernel:
             raise SimtlError(
                 f"a hop of {self.hop} skips samples: give at most the kernel, {self.kernel}"
@@ -100,3 +80,26 @@ class NetSettings:
     def channels(self, published: int) -> int:
         """A layer's size at this width, in the eights that vector instructions take."""
         return 8 * max(1, round(published * self.width / 8))
+
+
+def read_experiment(name: str | Path | None, overrides: Sequence[str] = ()) -> NetSettings:
+    """A shipped experiment, a file, or with None the defaults; then `key=value` overrides."""
+    saved, changes = {} if name is None else _load(name), parse_overrides(overrides)
+    try:
+        return NetSettings.from_dict(saved | changes)
+    except InvalidSetting as error:
+        source = " ".join(filter(None, [name and str(name), *overrides]))
+        raise InvalidSetting(f"{source}: {error}") from None
+
+
+def _load(name: str | Path) -> dict[str, Any]:
+    path = SHIPPED.get(str(name)) or expand(name)
+    if not path.is_file():
+        raise SimtlError(f"no experiment '{name}': give a YAML file, or {' or '.join(SHIPPED)}")
+    try:
+        loaded = yaml.safe_load(path.read_bytes())
+    except yaml.YAMLError:
+        loaded = None
+    if not isinstance(loaded, dict):
+        raise SimtlError(f"{path} is not an experiment: write `name: value` lines, in UTF-8")
+    return loaded

@@ -16,10 +16,10 @@ from simtl.probe.nets.net import fill_with_silence
 STEPS_AT_ONCE = 1024  # of a long clip, through the mel bank
 
 
-class Clip(NamedTuple):
+class StoredClip(NamedTuple):
     offset: int  # bytes into the file
     rows: int  # samples, or steps of log-mel
-    heard: float  # the share of a window that is not filling
+    audio_share: float  # the share of a window that is not filling
 
 
 class TrainingWindows:
@@ -59,7 +59,9 @@ class TrainingWindows:
             return None
         whole = torch.ones(1, settings.steps, settings.filters)
         rate = round(settings.steps / settings.window)
-        augments = (SpecAugment(str(self.random.random()), self.clips[at].heard) for at in batch)
+        augments = (
+            SpecAugment(str(self.random.random()), self.clips[at].audio_share) for at in batch
+        )
         return torch.cat([augment(whole, frame_rate=rate) for augment in augments]).to(self.device)
 
     def _noisy(self, waves: Tensor) -> Tensor:
@@ -68,13 +70,13 @@ class TrainingWindows:
         level = waves.square().mean(1, keepdim=True).sqrt() * self.settings.noise
         return waves + level * torch.rand_like(level) * torch.randn_like(waves)
 
-    def _keep(self, wave: Samples) -> Clip:
+    def _keep(self, wave: Samples) -> StoredClip:
         offset, rows = self.file.tell(), 0
         filled = fill_with_silence(wave, self.settings.samples)
         for part in self._log_mel(filled) if self.fixed else [filled]:
             self.file.write(part.tobytes())
             rows += len(part)
-        return Clip(offset, rows, len(wave) / len(filled))
+        return StoredClip(offset, rows, len(wave) / len(filled))
 
     def _log_mel(self, wave: Samples) -> Iterator[Samples]:
         stride = self.settings.hop * self.settings.pool

@@ -8,8 +8,7 @@ from torch.nn.functional import conv1d
 
 from simtl.errors import SimtlError
 from simtl.probe.nets import FRONT_ENDS, Net, NetSettings, filter_correlation, plot_filters
-from simtl.probe.nets.front_ends import FLOOR, build_front_end
-from simtl.probe.nets.orthogonality import orthogonality_penalty
+from simtl.probe.nets.front_ends import FLOOR, build_front_end, orthogonality_penalty
 
 SETTINGS = NetSettings(sample_rate=8000, kernel=256, hop=48, filters=16, window=0.5)
 
