@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from simtl.cli.scores import print_table
+from simtl.cli.table_options import CaptionColumnOption, ClipColumnOption
 from simtl.progress import printable
 
 if TYPE_CHECKING:
     from simtl.manifest import Clip
 
 MOST_NAMED = 10  # of each kind of fault, unless --all
-MANIFEST_HELP = "A CSV file with a path column, or ESC-50's or UrbanSound8K's folder."
+MANIFEST_HELP = "A CSV or JSON file of clips, or ESC-50's or UrbanSound8K's folder."
 
 
 def check(
@@ -25,15 +26,20 @@ def check(
     name_all: Annotated[
         bool, typer.Option("--all", help=f"Name every fault, not {MOST_NAMED} of each kind.")
     ] = False,
+    clip_column: ClipColumnOption = None,
+    caption_column: CaptionColumnOption = None,
 ) -> None:
     """Summarise a manifest and list its faults. The exit status is 1 if it has any."""
-    from simtl.manifest import duplicate_ids, groups_across_splits, missing_audio, scan_manifest
+    from simtl.manifest import Scan, groups_across_splits, missing_audio
 
-    clips, faulty_rows = scan_manifest(manifest)
+    scan = Scan(manifest, clip_column, caption_column)
+    clips = scan.clips()
+    if not any(clip.labels for clip in clips) and scan.table.sentence_columns():
+        scan.table.require_captions()  # they are there, under a name that we do not know
     missing = missing_audio(clips)
     _summarise(clips, missing)
     faults = {
-        "Faulty rows": faulty_rows,
+        "Faulty rows": scan.faults,
         "Missing audio": [_described(clip) for clip in missing],
         "Groups in more than one split": [
             f"{group}: {' and '.join(splits)}"
@@ -44,7 +50,7 @@ def check(
     if any(clip.captions for clip in clips):  # a captioner does not learn the labels
         remarks |= _label_faults(clips)
     else:
-        faults |= {"Duplicate ids": duplicate_ids(manifest), **_label_faults(clips)}
+        faults |= {"Duplicate ids": scan.duplicates, **_label_faults(clips)}
     if audio and len(missing) < len(clips):
         absent = set(missing)
         faults |= _audio_faults([clip for clip in clips if clip not in absent])
@@ -58,7 +64,7 @@ def check(
                 print(f"  and {len(lines) - len(shown):,} more (--all names them)")
     if clips and len(missing) == len(clips):
         print(
-            "\nNo audio was found. Paths are relative to the CSV file; for Clotho's or AudioCaps' "
+            "\nNo audio was found. Paths are relative to the manifest; for Clotho's or AudioCaps' "
             "own files, `simtl data` writes a manifest."
         )
     if any(faults.values()):
@@ -67,8 +73,7 @@ def check(
 
 
 def _summarise(clips: Sequence["Clip"], missing: Sequence["Clip"]) -> None:
-    from simtl.manifest import SPLITS
-    from simtl.manifest.labels import fold_order
+    from simtl.manifest import SPLITS, fold_order
 
     parts = {split or "(none)": [c for c in clips if c.split == split] for split in (*SPLITS, None)}
     for fold in fold_order({clip.fold for clip in clips if clip.fold}):
@@ -99,26 +104,30 @@ def _label_faults(clips: Sequence["Clip"]) -> dict[str, list[str]]:
 
 
 def _fold_remarks(clips: Sequence["Clip"]) -> dict[str, list[str]]:
-    from simtl.manifest import labels
+    from simtl.manifest import groups_across_folds, labels
 
     return {
         "Groups in more than one fold": [
-            f"{group}: {' and '.join(folds)}"
-            for group, folds in labels.groups_across_folds(clips).items()
+            f"{group}: {' and '.join(folds)}" for group, folds in groups_across_folds(clips).items()
         ],
         "Classes absent from a fold": labels.classes_absent_from_folds(clips)[1],
     }
 
 
 def _audio_faults(clips: Sequence["Clip"]) -> dict[str, list[str]]:
-    from simtl.data import find_leaks, unreadable_audio
+    from simtl.data import unreadable_audio
+    from simtl.data.leaks import SAME_AUDIO, SAME_RECORDING, leaks_across
+
+    unreadable, leaks = unreadable_audio(clips), leaks_across(clips)
+
+    def pairs(kind: str, sign: str) -> list[str]:
+        found = (leak for leak in leaks if leak.kind == kind)
+        return [f"{_described(leak.first)} {sign} {_described(leak.second)}" for leak in found]
 
     return {
-        "Unreadable audio": [str(error) for error in unreadable_audio(clips)],
-        "The same audio in two splits": [
-            f"{_described(trained)} = {_described(held_out)}"
-            for trained, held_out in find_leaks(clips)
-        ],
+        "Unreadable audio": [str(error) for error in unreadable],
+        "The same audio in two splits": pairs(SAME_AUDIO, "="),
+        "The same recording in two splits, encoded again or cut": pairs(SAME_RECORDING, "~"),
     }
 
 

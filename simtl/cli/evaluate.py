@@ -1,66 +1,65 @@
 """`simtl evaluate`: score any system's predictions."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from simtl.cli.output import check_output
+from simtl.cli import table_options as options
 from simtl.cli.scores import JsonOption, MetricsOption, parse_metrics, show_scores
 from simtl.errors import SimtlError, some_of
-from simtl.files import expand
+from simtl.files import check_output, expand, write_output
 
 if TYPE_CHECKING:
     from simtl.metrics import Scores
 
-ReferencesArgument = Annotated[
-    Path, typer.Argument(help="A manifest, a dataset's caption file, JSON Lines or COCO JSON.")
-]
-SplitOption = Annotated[
-    str | None,
-    typer.Option(help="The manifest's split. By default, the one where the predictions lie."),
-]
-IntersectionOption = Annotated[
-    bool, typer.Option("--intersection", help="Leave out clips that are on one side only.")
-]
+ReferencesArgument, SplitOption = options.ReferencesArgument, options.SplitOption
+IntersectionOption = options.PartialOption
 
 
 def evaluate(
     predictions: Annotated[
-        Path, typer.Argument(help="file_name,caption_predicted; or JSON Lines, or COCO JSON.")
+        Path, typer.Argument(help="Each clip's name and caption: CSV, JSON or JSON Lines.")
     ],
-    references: ReferencesArgument,
+    references: options.ReferencesArgument,
     metrics: MetricsOption = None,
-    split: SplitOption = None,
-    intersection: IntersectionOption = False,
+    split: options.SplitOption = None,
+    partial: options.PartialOption = False,
     yardsticks: Annotated[
         bool, typer.Option("--yardsticks", help="Also score a constant caption and a person.")
     ] = False,
     per_clip: Annotated[
         Path | None, typer.Option(help="Write each clip's scores to this CSV file.")
     ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the --per-clip file if it exists.")
+    ] = False,
     as_json: JsonOption = False,
+    clip_column: options.ClipColumnOption = None,
+    caption_column: options.CaptionColumnOption = None,
+    prediction_column: options.PredictionColumnOption = None,
 ) -> None:
     """Score predicted captions against references, with 95% intervals."""
     from simtl import manifest
     from simtl import metrics as scoring
 
     names = parse_metrics(metrics)
-    joined = manifest.join([predictions], references, split, intersection)
-    heading = f"file_name,caption_predicted(,({'|'.join(scoring.METRICS)}))+$"
-    if per_clip := check_output(per_clip, "--per-clip", re.compile(heading.encode())):
-        for given in (predictions, references):
-            if per_clip.exists() and per_clip.samefile(expand(given)):
+    if per_clip:
+        for given in map(expand, (predictions, references)):
+            if given.exists() and expand(per_clip).exists() and given.samefile(expand(per_clip)):
                 raise SimtlError(f"--per-clip would overwrite {given}: choose another file")
+        per_clip = check_output(per_clip, overwrite, "--per-clip")
+    columns = clip_column, caption_column, prediction_column
+    joined = manifest.join([predictions], references, split, partial, *columns)
     [captions] = joined.predictions
     scores = scoring.evaluate(captions, joined.references, names)
     sticks = scoring.yardsticks(joined.references, None, list(scores.corpus)) if yardsticks else []
     notes = [*joined.notes, *empty_predictions(predictions, captions)]
     show_scores(scores, as_json, sticks, joined.listed, notes)
     if per_clip:
-        _save_per_clip(per_clip, captions, scores)
+        with write_output(per_clip, overwrite) as scratch:
+            _save_per_clip(scratch, captions, scores)
 
 
 def empty_predictions(path: Path, captions: Mapping[str, str]) -> list[str]:

@@ -3,7 +3,7 @@
 from simtl.manifest.caption_files import read_predictions, read_references
 from simtl.manifest.clip import SPLITS, Clip, missing_audio
 from simtl.manifest.joining import Joined, join
-from simtl.manifest.reading import duplicate_ids, read_manifest, scan_manifest
+from simtl.manifest.reading import Scan, read_column, read_manifest
 from simtl.manifest.splits import (
     fold_order,
     groups_across_folds,
@@ -20,19 +20,19 @@ __all__ = [
     "Clip",
     "Joined",
     "Row",
+    "Scan",
     "Table",
-    "duplicate_ids",
     "fold_order",
     "groups_across_folds",
     "groups_across_splits",
     "hold_out_validation",
     "join",
     "missing_audio",
+    "read_column",
     "read_manifest",
     "read_predictions",
     "read_references",
     "read_table",
-    "scan_manifest",
     "split_sources",
     "with_splits",
     "write_manifest",

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from simtl.errors import SimtlError, some_of
-from simtl.manifest.caption_files import Reference, read_predictions, read_references
+from simtl.manifest.caption_files import Reference, predictions_in, references_in
+from simtl.manifest.columns import ClipTable
 from simtl.manifest.names import NameIndex
 from simtl.manifest.splits import split_names
+from simtl.manifest.table import column_name, no_such_column
 
 
 @dataclass(frozen=True)
@@ -25,13 +27,24 @@ def join(
     reference_file: Path,
     split: str | None = None,
     intersection: bool = False,
+    clip_column: str | None = None,
+    caption_column: str | None = None,
+    prediction_column: str | None = None,
 ) -> Joined:
     """Clips on one side only are an error, unless `intersection` is asked for.
 
-    If the predictions lie in one split of a manifest, that split is the one scored.
+    If the predictions lie in one split of a manifest, that split is the one scored. A named clip
+    or prediction column is used in each file that has it, and one must.
     """
-    systems = [read_predictions(path) for path in prediction_files]
-    references = read_references(reference_file)
+    tables = [ClipTable(path, clip_column) for path in prediction_files]
+    truth = ClipTable(reference_file, clip_column, caption_column)
+    if not any(table.table.first_of(table.chosen_clips) for table in tables):
+        truth.require_chosen_clips()
+    wanted = [column_name(prediction_column)] if prediction_column else []
+    if wanted and not any(table.table.first_of(wanted) for table in tables):
+        raise no_such_column(tables[0].table, wanted, "--prediction-column")
+    systems = [predictions_in(table, prediction_column, caption_column) for table in tables]
+    references = references_in(truth)
     notes = []
     if split is None and (split := _only_split(systems, references)):
         notes.append(f"Scored on the {split} split, where all the predictions lie.")
@@ -45,11 +58,17 @@ def join(
         gaps = [f"no prediction for {_counted(unanswered)}"] if unanswered else []
         gaps += [f"no reference for {_counted(strangers)}"] if strangers else []
         if gaps and not (intersection and captions):
-            fix = "add --intersection to score the rest" if captions else "check both files' names"
+            fix = (
+                "add --partial (or --intersection) to score the rest"
+                if captions
+                else "check both files' names"
+            )
             raise SimtlError(f"{path} against {reference_file}: {'; '.join(gaps)}; {fix}")
         notes += [f"{path.name}: {gap}." for gap in gaps]
         matched.append(captions)
     shared = {c.name: c.captions for c in references if all(c.name in one for one in matched)}
+    if not shared:
+        raise SimtlError(f"no clip of {reference_file} is in every file: compare fewer systems")
     predictions_by_file = [{name: captions[name] for name in shared} for captions in matched]
     return Joined(predictions_by_file, shared, len(references), notes)
 

@@ -6,13 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from simtl.errors import some_of
+from simtl.manifest.cells import identifier, listed
 from simtl.manifest.clip import SPLITS, Clip
-from simtl.manifest.columns import identifier
-from simtl.manifest.splits import fold_order as fold_order
-from simtl.manifest.splits import groups_across_folds as groups_across_folds
-from simtl.manifest.splits import places
-
-LABEL_COLUMNS = ("label", "labels")
+from simtl.manifest.splits import fold_order, places
 
 
 def split_labels(cells: Iterable[str], column: str | None) -> dict[str, list[str]]:
@@ -22,12 +18,13 @@ def split_labels(cells: Iterable[str], column: str | None) -> dict[str, list[str
         return parts
     alone = {label for labels in parts.values() for label in labels}
     at_commas = {cell: _parts(cell, ",") for cell in parts}
-    listed = (len(labels) > 1 and alone.issuperset(labels) for labels in at_commas.values())
-    return at_commas if column == "labels" or any(listed) else parts
+    known = (len(labels) > 1 and alone.issuperset(labels) for labels in at_commas.values())
+    return at_commas if column == "labels" or any(known) else parts
 
 
 def _parts(cell: str, separator: str) -> list[str]:
-    return [identifier(part) for part in re.split(separator, cell) if part.strip()]
+    parts = items if (items := listed(cell)) is not None else re.split(separator, cell)
+    return [identifier(part) for part in parts if part.strip()]
 
 
 def misspelt_classes(clips: Iterable[Clip]) -> list[str]:

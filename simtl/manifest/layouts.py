@@ -5,7 +5,7 @@ from pathlib import Path
 
 from simtl.errors import SimtlError
 from simtl.files import expand
-from simtl.manifest.columns import identifier
+from simtl.manifest.cells import identifier
 from simtl.manifest.table import Row, Table
 
 AUDIO_FOLDERS = ("../audio", "audio", "audio/audio", ".")  # as published, then as repacked

@@ -3,12 +3,21 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 Parts = tuple[str, ...]
 
-EXTENSION = re.compile(r"\.(wave?|flac|mp[34]|og[ag]|opus|m4a|aac|aiff?|wma|webm|mkv|mov)$", re.I)
-YOUTUBE_CLIP = re.compile(r"([\w-]{11})_\d+")  # a video's id and a start time
+EXTENSION = re.compile(  # of audio, video, and features that are named after their audio
+    r"\.(wave?|flac|mp[34]|og[agv]|opus|m4[av]|aac|aiff?|au|caf|wma|webm|mk[av]|mov|avi"
+    r"|np[yz]|pt|h5|pkl)$",
+    re.IGNORECASE,
+)
+# A video's id, then perhaps a start and an end: ID, ID_30, ID_30.000_40.000, [ID]-[30-40].
+VIDEO = re.compile(
+    r"\[?([\w-]{11})(?:(?:_|\]-\[)(\d{1,9})(?:\.0+)?(?:[_-](\d{1,9})(?:\.0+)?)?)?\]?"
+)
+WORDS = re.compile(r"[A-Z]?[a-z_-]+\d*")  # dog_barking has eleven characters too
 
 
 def path_parts(name: str) -> Parts:
@@ -24,6 +33,15 @@ def _loose_ending(name: str) -> Parts:
     # macOS hands out decomposed accents; spreadsheets trim spaces; audio gets converted.
     name = EXTENSION.sub("", unicodedata.normalize("NFC", name).strip())
     return tuple(part.strip() for part in _ending(name))
+
+
+def _excerpts(name: str) -> Iterator[tuple[str, int | None]]:
+    """Each way to read a name as a video and a start. AudioSet's tools put a Y before the id."""
+    for part in _loose_ending(name)[-1:]:
+        for found in filter(None, map(VIDEO.fullmatch, {part, part.removeprefix("Y")})):
+            start, end = (int(time) if time else None for time in found.group(2, 3))
+            in_milliseconds = start is not None and end is not None and end - start >= 1000
+            yield found[1], (start or 0) // 1000 if in_milliseconds else start
 
 
 class _Endings:
@@ -43,30 +61,48 @@ class _Endings:
 
 
 class NameIndex:
-    """Clips by position. Tried in turn: the same path, the same ending, then a looser name."""
+    """Clips by position. Tried in turn: the same path, ending, looser name, and YouTube video."""
 
     def __init__(self, clips: Iterable[tuple[str, Iterable[str]]]) -> None:
         self.clips = list(clips)  # each clip's name and aliases
         self.exact = {path_parts(name): clip for clip, (name, _) in enumerate(self.clips)}
-        self.endings: tuple[_Endings, _Endings] | None = None
 
     def find(self, name: str) -> tuple[int, set[int]]:
         """How far from exact the closest matches are (0 is exact), and which they are."""
         if (clip := self.exact.get(path_parts(name))) is not None:
             return 0, {clip}
-        strict, loose = self.endings = self.endings or self._index_endings()
-        if clips := strict.find(_ending(name)):
+        if clips := self._strict.find(_ending(name)):
             return 1, clips
-        return 2, loose.find(_loose_ending(name))
+        if clips := self._loose.find(_loose_ending(name)):
+            return 2, clips
+        for video, start in _excerpts(name):
+            starts = self._videos.get(video, {})
+            if start is None:
+                clips = clips.union(*starts.values())
+            else:
+                clips = clips | (starts.get(start) or starts.get(None, set()))
+        return 3, clips
 
-    def _index_endings(self) -> tuple[_Endings, _Endings]:
-        strict, loose = _Endings(), _Endings()
+    @cached_property
+    def _strict(self) -> _Endings:
+        endings = _Endings()
+        for clip, (name, _) in enumerate(self.clips):
+            endings.add(_ending(name), clip)
+        return endings
+
+    @cached_property
+    def _loose(self) -> _Endings:
+        endings = _Endings()
         for clip, (name, aliases) in enumerate(self.clips):
-            strict.add(_ending(name), clip)
-            parts = _loose_ending(name)
-            loose.add(parts, clip)
-            if parts and (video := YOUTUBE_CLIP.fullmatch(parts[-1])):
-                aliases = [*aliases, video[1], f"Y{video[1]}", f"Y{video[0]}"]
-            for alias in aliases:
-                loose.add(_loose_ending(alias), clip)
-        return strict, loose
+            for each in (name, *aliases):
+                endings.add(_loose_ending(each), clip)
+        return endings
+
+    @cached_property
+    def _videos(self) -> dict[str, dict[int | None, set[int]]]:
+        videos: dict[str, dict[int | None, set[int]]] = defaultdict(lambda: defaultdict(set))
+        for clip, (name, _) in enumerate(self.clips):
+            for video, start in _excerpts(name):
+                if start is not None or f"Y{video}" in name or not WORDS.fullmatch(video):
+                    videos[video][start].add(clip)
+        return videos

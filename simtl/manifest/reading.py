@@ -1,128 +1,146 @@
 """A manifest's rows, gathered into clips."""
 
 import os
+from functools import cached_property
 from pathlib import Path
 
-from simtl.errors import SimtlError
+from simtl.errors import SimtlError, some_of
 from simtl.files import expand
+from simtl.manifest.cells import identifier
 from simtl.manifest.clip import Clip
-from simtl.manifest.columns import (
-    PATH_COLUMNS,
-    audiocaps_name,
-    caption_columns,
-    identifier,
-    row_captions,
-)
-from simtl.manifest.labels import LABEL_COLUMNS, split_labels
-from simtl.manifest.layouts import FILE_COLUMNS, as_manifest, find_table
+from simtl.manifest.columns import LABEL_COLUMNS, VIDEO_COLUMNS, ClipTable
+from simtl.manifest.labels import split_labels
+from simtl.manifest.names import EXTENSION, NameIndex
 from simtl.manifest.splits import split_names
-from simtl.manifest.table import Row, Table, no_such_column, read_table
+from simtl.manifest.table import Row, column_name
 
 
-def read_manifest(path: str | Path) -> list[Clip]:
-    """One clip per audio file, in the file's order. No audio is touched."""
-    clips, faults = scan_manifest(path)
-    if faults:
-        more = f" (`simtl check` finds {len(faults) - 1} more)" if faults[1:] else ""
-        raise SimtlError(faults[0] + more)
-    return clips
+def read_manifest(
+    path: str | Path,
+    clip_column: str | None = None,
+    caption_column: str | None = None,
+    need_captions: bool = False,
+) -> list[Clip]:
+    """One clip per audio file, in the file's order. No audio is opened."""
+    scan = Scan(path, clip_column, caption_column)
+    if need_captions:
+        scan.table.require_captions()
+    if scan.faults:
+        more = f" (`simtl check` finds {len(scan.faults) - 1} more)" if scan.faults[1:] else ""
+        raise SimtlError(scan.faults[0] + more)
+    return scan.clips()
 
 
-def scan_manifest(path: str | Path) -> tuple[list[Clip], list[str]]:
-    """The clips, and one line for each faulty row."""
-    gatherer = _gather(path)
-    return gatherer.clips(), gatherer.faults
-
-
-def duplicate_ids(path: str | Path) -> list[str]:
-    """Without captions: rows that add nothing to an earlier one, and an `id` that two files use."""
-    return _gather(path).duplicates
-
-
-def _gather(path: str | Path) -> "_Gatherer":
-    table = read_table(find_table(path), (*PATH_COLUMNS, "youtube_id", *FILE_COLUMNS))
-    table.require_rows()
-    table = as_manifest(table)
-    if not table.first_of((*PATH_COLUMNS, "youtube_id")):
-        raise no_such_column(table.path, PATH_COLUMNS)
-    gatherer = _Gatherer(table)
+def read_column(
+    path: str | Path, column: str, required: bool = True, clip_column: str | None = None
+) -> dict[Path, str]:
+    """Each clip's cell in any column, by the clip's path. Empty cells are left out."""
+    scan, wanted = Scan(path, clip_column), column_name(column)
+    table = scan.table
+    if wanted not in table.table.columns and required:
+        found = some_of(table.table.columns, 12)
+        raise SimtlError(f"{table.path} has no column {column}: choose {found}")
+    cells: dict[str, str] = {}
     for row in table.rows:
-        gatherer.add(row)
-    return gatherer
+        name, cell = table.name(row), row.cells.get(wanted, "").strip()
+        if cell and (first := cells.setdefault(scan.locate(name), cell)) != cell:
+            both = f"{wanted} {first} and {wanted} {cell}"
+            raise table.fault(row, f"{name} is in both {both}; keep it in one")
+    return {Path(clip): cell for clip, cell in cells.items()}
 
 
-class _Gatherer:
-    def __init__(self, table: Table) -> None:
-        self.table = table
-        self.folder = str(table.path.parent.resolve())
-        self.path_column = table.first_of(PATH_COLUMNS)
-        self.caption_columns = caption_columns(table)
-        self.splits = split_names({row.cells.get("split", "").strip() for row in table.rows})
-        self.label_column = table.first_of(LABEL_COLUMNS)
-        self.labels = split_labels(map(self._label_cell, table.rows), self.label_column)
+class Scan:
+    """A manifest read to its end, with one line for each faulty row."""
+
+    def __init__(
+        self, path: str | Path, clip_column: str | None = None, caption_column: str | None = None
+    ) -> None:
+        self.table = table = ClipTable(path, clip_column, caption_column)
+        table.require_chosen_clips()
         self.faults: list[str] = []
+        # Without captions: rows that add nothing to an earlier one, and an id that two files use.
         self.duplicates: list[str] = []
-        self.owners: dict[str, str] = {}  # the first path of each id
+        self._by_video = table.clip_column in VIDEO_COLUMNS
+        self._folder = str(table.path.parent.resolve())
+        self._splits = split_names({row.cells.get("split", "").strip() for row in table.rows})
+        self._label_column = table.table.first_of(LABEL_COLUMNS)
+        self._labels = split_labels(map(self._label_cell, table.rows), self._label_column)
+        self._owners: dict[str, str] = {}  # the first path of each id
         # By absolute path: the name as written; split, fold and group; captions; labels.
-        self.found: dict[str, tuple[str, dict[str, str], list[str], list[str]]] = {}
+        self._found: dict[str, tuple[str, dict[str, str], list[str], list[str]]] = {}
+        table.separator  # noqa: B018 (a doubt about the whole column is no fault of one row)
+        for row in table.rows:
+            try:
+                self._add(row)
+            except SimtlError as fault:
+                self.faults.append(str(fault))
 
-    def add(self, row: Row) -> None:
-        name = row.cells[self.path_column] if self.path_column else f"{audiocaps_name(row)}.wav"
-        if not name.strip():
-            return self._fault(row, "the path is empty; name the audio file or delete the row")
-        path = self._locate(name)
-        repeated = path in self.found
-        _, facts, captions, labels = self.found.setdefault(path, (name, {}, [], []))
+    def clips(self) -> list[Clip]:
+        return [
+            Clip(Path(path), tuple(captions), tuple(labels), name=name, **facts)
+            for path, (name, facts, captions, labels) in self._found.items()
+        ]
+
+    def locate(self, name: str) -> str:
+        """A clip's absolute path. An id means the audio beside the table that is named after it."""
+        if not self.table.path_column:
+            files, index = self._audio_beside
+            found = index.find(name)[1] if files else ()
+            name = files[min(found)] if len(found) == 1 else name + ".wav" * self._by_video
+        # Strings, because pathlib would take most of the time on a large manifest.
+        path = name.rstrip().replace("\\", "/")
+        if path.startswith("~/"):
+            path = str(expand(path))
+        return os.path.normpath(os.path.join(self._folder, path))  # noqa: PTH118
+
+    @cached_property
+    def _audio_beside(self) -> tuple[list[str], NameIndex]:
+        folder = Path(self._folder)
+        names = (str(file.relative_to(folder)) for p in ("*", "audio/*") for file in folder.glob(p))
+        files = sorted(filter(EXTENSION.search, names))
+        return files, NameIndex((file, ()) for file in files)
+
+    def _add(self, row: Row) -> None:
+        name = self.table.name(row)
+        path = self.locate(name)
+        name += ".wav" * self._by_video
+        repeated = path in self._found
+        _, facts, captions, labels = self._found.setdefault(path, (name, {}, [], []))
 
         for column, value in self._facts(row).items():
             if value and facts.setdefault(column, value) != value:
                 both = f"{column} {facts[column]} and {column} {value}"
                 self._fault(row, f"{name} is in both {both}; keep it in one")
 
-        listed = dict.fromkeys(self.labels[self._label_cell(row)])
+        listed = dict.fromkeys(self._labels[self._label_cell(row)])
         new_labels = [label for label in listed if label not in labels]
         labels.extend(new_labels)
-        if not self.caption_columns:
+        if not self.table.caption_columns:
             self._note_duplicate(row, path, repeated and not new_labels)
-        written = row_captions(row, self.caption_columns)
-        if written is not None:
+        elif (written := self.table.captions(row)) is not None:
             captions.extend(written)
         elif not (captions and new_labels):  # a clip may have more labels than captions
             self._fault(row, f"a caption of {name} is empty; write one or delete the row")
-        return None
-
-    def clips(self) -> list[Clip]:
-        return [
-            Clip(Path(path), tuple(captions), tuple(labels), name=name, **facts)
-            for path, (name, facts, captions, labels) in self.found.items()
-        ]
 
     def _label_cell(self, row: Row) -> str:
-        return row.cells[self.label_column] if self.label_column else ""
+        return row.cells[self._label_column] if self._label_column else ""
 
     def _note_duplicate(self, row: Row, path: str, adds_nothing: bool) -> None:
-        key = identifier(row.cells.get("id", ""))
+        key, where = identifier(row.cells.get("id", "")), self.table.table.at(row)
         if adds_nothing:
-            self.duplicates.append(f"{self.table.at(row)}: {self.found[path][0]} is listed again")
-        elif key and (owner := self.owners.setdefault(key, path)) != path:
-            self.duplicates.append(f"{self.table.at(row)}: {self.found[owner][0]} has id {key} too")
-
-    def _locate(self, name: str) -> str:
-        # Strings, because pathlib would take most of the time on a large manifest.
-        path = name.rstrip().replace("\\", "/")
-        if path.startswith("~/"):
-            path = str(expand(path))
-        return os.path.normpath(os.path.join(self.folder, path))  # noqa: PTH118
+            self.duplicates.append(f"{where}: {self._found[path][0]} is listed again")
+        elif key and (owner := self._owners.setdefault(key, path)) != path:
+            self.duplicates.append(f"{where}: {self._found[owner][0]} has id {key} too")
 
     def _facts(self, row: Row) -> dict[str, str]:
         split = row.cells.get("split", "").strip()
-        if split not in self.splits:
+        if split not in self._splits:
             self._fault(row, f"the split is '{split}'; write train, val or test")
-        group = identifier(row.cells.get("group" if self.path_column else "youtube_id", ""))
+        group = identifier(row.cells.get(self.table.clip_column if self._by_video else "group", ""))
         fold = identifier(row.cells.get("fold", ""))
         if fold.lower() in ("na", "nan", "#n/a"):  # an empty cell, to R, pandas and spreadsheets
             fold = ""
-        return {"split": self.splits.get(split, ""), "fold": fold, "group": group}
+        return {"split": self._splits.get(split, ""), "fold": fold, "group": group}
 
     def _fault(self, row: Row, cause: str) -> None:
-        self.faults.append(f"{self.table.at(row)}: {cause}")
+        self.faults.append(str(self.table.fault(row, cause)))

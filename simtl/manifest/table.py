@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from simtl.errors import SimtlError
+from simtl.errors import SimtlError, some_of
 from simtl.files import expand
 
 SEPARATORS = ",;\t|"
 MOST_TITLE_LINES = 50
 MOST_BYTES = 2**30  # AudioCaps' training file is 4 MB
 TOTALS = re.compile(r"(grand )?totals?:?[-+%.,\d\s]*", re.IGNORECASE)  # a row's cells, joined
+NUMBER = re.compile(r"\s*\d[\d.,E+]*\s*")
 
 
 class Row(NamedTuple):
@@ -70,17 +71,36 @@ def read_table(
     `spilling` names a last column whose text is known to run on to a line of its own, unquoted.
     """
     path = expand(path)
-    return parse_table(path, read_text(path, encoding), key_columns, spilling)
+    table = parse_table(path, read_text(path, encoding), key_columns, spilling)
+    if not table.first_of(list(key_columns)):
+        raise no_such_column(table, key_columns)
+    return table
+
+
+def keyed_lines(path: Path, text: str) -> Table | None:
+    """SLAM-AAC's output has no header. A line is `CLIP_1`, a tab and a caption."""
+    rows = []
+    for number, line in enumerate(io.StringIO(text, newline=None), 1):
+        if found := re.fullmatch(r"([^\t]+)_\d\t([^\t]*)", line):
+            rows.append(Row(number, {"key": found[1], "caption": found[2]}))
+        elif line.strip():
+            return None
+    return Table(path, ("key", "caption"), rows) if rows else None
 
 
 def parse_table(
-    path: Path, text: str, key_columns: Collection[str], spilling: str | None = None
+    path: Path,
+    text: str,
+    key_columns: Collection[str],
+    spilling: str | None = None,
+    hints: Collection[str] = (),
 ) -> Table:
+    """Where no line names a key column, the header is the line that names most of the `hints`."""
     lines = io.StringIO(text, newline="").readlines()
-    start, separator = _find_header(path, lines, key_columns)
+    start, separator = _find_header(path, lines, key_columns, hints)
     records = _records(path, lines, start, separator)
-    header = [column_name(heading) for heading in next(records)[1]]
-    while not header[-1]:
+    header = [column_name(heading) for heading in next(records, (0, [""]))[1]]
+    while header and not header[-1]:
         header.pop()
     for name, uses in Counter(header).items():
         if name and uses > 1:
@@ -88,10 +108,12 @@ def parse_table(
 
     rows: list[Row] = []
     for line, cells in records:
-        if len(cells) >= len(header) and not "".join(cells[len(header) :]).strip():
+        if spilling and rows and [spilling] == header[-1:] and _is_spill(cells, header, rows[-1]):
+            rows[-1].cells[spilling] += " " + separator.join(cells).rstrip(separator)
+        elif len(cells) >= len(header) and not "".join(cells[len(header) :]).strip():
             rows.append(Row(line, dict(zip(header, cells, strict=False))))
-        elif rows and spilling == header[-1] and _is_spill(cells, header):
-            rows[-1].cells[header[-1]] += " " + separator.join(cells)
+        elif not any(name in key_columns or name in hints for name in header):
+            raise no_such_column(Table(path, tuple(filter(None, header)), []), key_columns)
         else:
             raise SimtlError(
                 f"{path}, line {line}: {len(cells)} cells under a header of {len(header)}; "
@@ -102,24 +124,34 @@ def parse_table(
     return Table(path, tuple(name for name in header if name), rows)
 
 
-def _is_spill(cells: list[str], header: list[str]) -> bool:
-    return len(cells) < len(header) and not cells[0].isdigit()  # a cut-off row starts with its id
+def _is_spill(cells: list[str], header: list[str], previous: Row) -> bool:
+    """Rows start with their number, even one that was cut off."""
+    if TOTALS.fullmatch(" ".join(cells).strip()) or not NUMBER.fullmatch(previous.cells[header[0]]):
+        return False
+    return bool(cells[0].strip()) and not NUMBER.fullmatch(cells[0])
 
 
-def _find_header(path: Path, lines: list[str], key_columns: Collection[str]) -> tuple[int, str]:
+def _find_header(
+    path: Path, lines: list[str], key_columns: Collection[str], hints: Collection[str]
+) -> tuple[int, str]:
+    guesses = []
     for number, line in enumerate(lines[:MOST_TITLE_LINES]):
         for separator in sorted(SEPARATORS, key=line.count, reverse=True):
-            headings = (column_name(cell.strip().strip('"')) for cell in line.split(separator))
-            if any(heading in key_columns for heading in headings):
+            headings = {column_name(cell.strip().strip('"')) for cell in line.split(separator)}
+            if not headings.isdisjoint(key_columns):
                 return number, separator
+            filled = min(len(headings - {""}), 2)  # a title is one cell
+            guesses.append(((len(headings.intersection(hints)), filled), number, separator))
     if not "".join(lines).strip():
         raise SimtlError(f"{path} is empty: it needs a header and one row per clip")
-    raise no_such_column(path, key_columns)
+    return max(guesses, key=lambda guess: guess[0])[1:]
 
 
-def no_such_column(path: Path, names: Collection[str]) -> SimtlError:
+def no_such_column(table: Table, names: Collection[str], option: str = "") -> SimtlError:
     wanted = " or ".join(list(names)[:2])
-    return SimtlError(f"{path} has no column called {wanted}: give it one, named in the header")
+    found = some_of([column[:40] for column in table.columns], 50) or "unnamed ones"
+    fix = f"name the right one with {option}" if option else "give it one, named in the header"
+    return SimtlError(f"{table.path} has no column called {wanted}, only {found}: {fix}")
 
 
 def _records(

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from simtl.audio import write_audio
+from tests import toy
+from tests.recordings import ffmpeg
 
 
 @pytest.fixture
@@ -41,6 +43,14 @@ def test_each_fault_is_named_and_fails_the_check(row, fault, check):
     assert fault in result.out
 
 
+def test_a_lossy_copy_in_another_split_is_named(check, tmp_path):
+    write_audio(tmp_path / "a.wav", toy.sound("noise", 0, 3.0), 16000)
+    ffmpeg("-i", tmp_path / "a.wav", tmp_path / "lossy.mp3")
+    result = check("lossy.mp3,y,test,h\nb.wav,z,test,h")
+    assert result.status == 1
+    assert "cut: 1\n  a.wav (train) ~ lossy.mp3 (test)" in result.out
+
+
 def test_audio_can_be_left_unopened(check):
     assert check("text.wav,y,test,h", "--no-audio").status == 0
 
@@ -49,3 +59,11 @@ def test_missing_clips_are_counted_per_split_and_can_all_be_named(check):
     rows = "".join(f"{n}.wav,y,val,\n" for n in range(12))
     assert check(rows).out.splitlines()[2].split() == ["val", "12", "12", "0", "0", "12"]
     assert "11.wav (val)" in check(rows, "--all").out
+
+
+def test_captions_under_an_unknown_name_are_not_passed_over(cli, tmp_path):
+    (tmp_path / "a.wav").touch()
+    (path := tmp_path / "m.csv").write_text("path,satz\na.wav,ein Hund bellt laut\n")
+    assert "only path, satz: name the right one with --caption-column" in cli("check", path).err
+    named = cli("check", path, "--no-audio", "--caption-column", "satz")
+    assert (named.status, named.out.splitlines()[1].split()[1:3]) == (0, ["1", "1"])

@@ -66,15 +66,38 @@ def test_per_clip_scores_are_saved_but_never_over_an_input(cli):
     assert Path("r.csv").read_text() == REFERENCES
 
 
-def test_per_clip_scores_replace_only_earlier_per_clip_scores(cli):
-    def save(name):
-        return cli("evaluate", "p.csv", "r.csv", "--metrics", "bleu_1,cider_d", "--per-clip", name)
+def test_per_clip_scores_replace_a_file_only_when_asked_to(cli):
+    command = "evaluate", "p.csv", "r.csv", "--metrics", "cider", "--per-clip"
+    Path("mine.csv").write_text("notes")
+    refused = cli(*command, "mine.csv")
+    assert (refused.status, refused.out, Path("mine.csv").read_text()) == (1, "", "notes")
+    assert "--overwrite" in refused.err
+    assert cli(*command, "mine.csv", "--overwrite").status == 0
+    assert Path("mine.csv").read_text().startswith("file_name,caption_predicted,cider_d\n")
+    assert cli(*command, "r.csv", "--overwrite").status == 1
 
-    assert [save("clips.csv").status for _ in "12"] == [0, 0]
-    for name, text in ("dog.wav", "RIFF"), ("other.csv", Path("p.csv").read_text()):
-        Path(name).write_text(text)
-        assert "give --per-clip another name" in save(name).err
-        assert Path(name).read_text() == text
+
+def test_some_of_the_clips_are_scored_only_when_asked_for(cli):
+    Path("r.csv").write_text(REFERENCES + "".join(f"{n}.wav,wind,a gust\n" for n in range(38)))
+    assert cli("evaluate", "p.csv", "r.csv").status == 1
+    partial = cli("evaluate", "p.csv", "r.csv", "--partial")
+    assert (partial.status, partial.out[:13]) == (0, "2 of 40 clips")
+
+
+def test_unusual_columns_are_listed_and_can_be_named(cli):
+    clean = cli("evaluate", "p.csv", "r.csv").out
+    Path("r.csv").write_text(REFERENCES.replace("path", "Sound").replace("caption_", "Satz "))
+    Path("p.csv").write_text(Path("p.csv").read_text().replace("caption_predicted", "mine"))
+    command = ["evaluate", "p.csv", "r.csv"]
+    for option, name, found in [
+        ("--prediction-column", "mine", "file_name, mine"),
+        ("--caption-column", "satz", "sound, satz_1, satz_2"),
+        ("--clip-column", "Sound", "sound, satz_1, satz_2"),
+    ]:
+        assert f"only {found}: name the right one with {option}" in cli(*command).err
+        assert "no column called typo" in cli(*command, option, "typo").err
+        command += [option, name]
+    assert cli(*command).out == clean
 
 
 def test_line_breaks_in_captions_are_white_space(cli):

@@ -100,7 +100,7 @@ def test_predictions_for_one_split_of_a_manifest_are_scored_on_it(pairs):
             "ambiguous, both a/dog.wav and b/dog.wav",
         ),
         (HEADER + "val/dog.wav,x", SPLIT, r"no reference for 1 clip \(val/dog.wav\)"),
-        (HEADER + "dog.wav,x", REFERENCES, r"no prediction for 1 clip \(rain.wav\); add --inter"),
+        (HEADER + "dog.wav,x", REFERENCES, r"no prediction for 1 clip \(rain.wav\); add --partial"),
         (REFERENCES, PREDICTIONS, "line 3: dog.wav has a second, different prediction"),
         (PREDICTIONS, SPLIT.replace("train/", "test/"), "line 3: audio/test/dog.wav is in two"),
         (PREDICTIONS, PREDICTIONS, "no column called caption"),

@@ -1,0 +1,40 @@
+"""What a cell holds: an id, a caption, or a list that some program wrote out as text."""
+
+import ast
+import json
+import re
+import unicodedata
+import warnings
+from contextlib import suppress
+
+MISSING = {"NA", "N/A", "#N/A", "nan", "NaN", "None", "null", "NULL"}  # as programs write no value
+QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
+# Python's list, tuple or set, JSON's and NumPy's array (which has no commas), and R's vector.
+LIST = re.compile(rf"(?:[\[({{]|c\()\s*+(?:{QUOTED}[,\s]*+)*+[\])}}]", re.DOTALL)
+BROKEN_LIST = re.compile(r"""\[[\s\[{]*['"]""")
+
+
+def identifier(cell: str) -> str:
+    """An id as it was before pandas or a spreadsheet made it 30.0 or 3.0E+01."""
+    cell = unicodedata.normalize("NFC", cell).strip()  # two spellings of a group would leak
+    if re.fullmatch(r"\d{1,15}(\.\d+|(\.\d+)?E\+0\d)", cell) and float(cell).is_integer():
+        return str(int(float(cell)))
+    return cell
+
+
+def listed(cell: str) -> list[str] | None:
+    """The items of `['a', 'b']`, or None if the cell is not a whole list of strings."""
+    if not LIST.fullmatch(cell := cell.strip()):
+        return None
+    with suppress(ValueError, SyntaxError):
+        return [_unquoted(item) for item in re.findall(QUOTED, cell, re.DOTALL)]
+    return None
+
+
+def _unquoted(item: str) -> str:
+    if "\\" not in item:
+        return item[1:-1]
+    with suppress(ValueError):
+        return str(json.loads(item))
+    with warnings.catch_warnings(action="ignore"):  # of an unknown escape, which is kept
+        return str(ast.literal_eval(item))
