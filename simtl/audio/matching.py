@@ -17,6 +17,7 @@ SORTS, NEIGHBOURS = 48, 3
 MISMATCH = 2  # evidence is the firm bits that agree, less this many for each that differs
 LEAST_PATCH_EVIDENCE = 20
 LEAST_EVIDENCE = 150
+LEAST_SKETCH_EVIDENCE = 80  # a sketch has few frames, and they hardly repeat each other
 # Two cries or sirens can glide alike for a moment, so a match of only a part needs this much more.
 PARTIAL_PENALTY = 700
 REACH = 320  # frames compared on each side of an anchor: 5 s
@@ -35,14 +36,16 @@ class Match(NamedTuple):
     evidence: int
 
 
-def find_matches(prints: Sequence[Fingerprint], sides: Integers) -> list[Match]:
+def find_matches(
+    prints: Sequence[Fingerprint], sides: Integers, least: int = LEAST_EVIDENCE
+) -> list[Match]:
     """The best match of each pair of fingerprints that are on different sides."""
     tape = _Tape(prints)
     here, there = _candidates(tape, sides)
     best: dict[tuple[int, int], Match] = {}
     for start in range(0, len(here), PAIRS_AT_ONCE):
         batch = slice(start, start + PAIRS_AT_ONCE)
-        for match in _confirm(tape, here[batch], there[batch]):
+        for match in _confirm(tape, here[batch], there[batch], least):
             pair = match.first, match.second
             if match.evidence > best.setdefault(pair, match).evidence:
                 best[pair] = match
@@ -118,7 +121,7 @@ def _compare(
     return np.bitwise_count(firm), np.bitwise_count(firm & different).astype(np.int16)
 
 
-def _confirm(tape: _Tape, here: Integers, there: Integers) -> Iterator[Match]:
+def _confirm(tape: _Tape, here: Integers, there: Integers, least: int) -> Iterator[Match]:
     first, second = tape.clip_at(here), tape.clip_at(there)
     into_first, into_second = here - tape.starts[first], there - tape.starts[second]
     before = np.minimum(into_first, into_second)
@@ -133,7 +136,7 @@ def _confirm(tape: _Tape, here: Integers, there: Integers) -> Iterator[Match]:
     totals = np.cumsum(counted - (MISMATCH + 1) * wrong, axis=1, dtype=np.int32)
     rises = totals - np.minimum.accumulate(totals, axis=1)
     evidence = np.maximum(totals[:, -1], rises.max(axis=1) - PARTIAL_PENALTY)
-    for row in np.flatnonzero(evidence >= LEAST_EVIDENCE):
+    for row in np.flatnonzero(evidence >= least):
         end = int(rises[row].argmax()) + 1
         start = int(totals[row, :end].argmin()) + 1
         compared = np.flatnonzero(counted[row, start:end])

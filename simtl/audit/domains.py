@@ -28,6 +28,7 @@ LABEL_SHIFT = "each class sounds as it did in training, and only the classes' sh
 @dataclass(frozen=True)
 class Score:
     clips: int
+    groups: int
     value: float
     interval: Interval
     equal_error_rate: float | None  # for a probe of two classes, where both are present
@@ -79,7 +80,7 @@ def scores_by(
         part = Measure(measure.counts[rows], measure.formula)
         [interval] = group_intervals([part], groups[rows])
         rate = _error_rate(subject, [clips[i] for i in rows], [outputs[i] for i in rows])
-        scores[name] = Score(len(rows), part.corpus, interval, rate)
+        scores[name] = Score(len(rows), len(np.unique(groups[rows])), part.corpus, interval, rate)
     return scores
 
 

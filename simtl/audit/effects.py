@@ -39,6 +39,7 @@ class Effect:
     after: float
     change: float
     interval: Interval  # of the change
+    groups: int  # that the interval resamples
     most_changed: list[ChangedClip]
     worst_labels: dict[str, float]  # the labels whose clips lost most, and the change in score
 
@@ -81,7 +82,8 @@ def measure_effects(
         change = paired(base, score)
         [interval] = group_intervals([change], groups)
         labels = _worst_labels(clips, change.per_clip)
-        effects[name] = Effect(base.corpus, score.corpus, change.corpus, interval, changed, labels)
+        figures = base.corpus, score.corpus, change.corpus, interval, int(groups.max()) + 1
+        effects[name] = Effect(*figures, changed, labels)
     return effects
 
 

@@ -1,12 +1,13 @@
 """From figures to statements: what was measured, what it supports, and what else explains it."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import get_args
 
 from simtl.audit.cues import CUES, Cue
 from simtl.audit.domains import Prior, Score
 from simtl.audit.effects import SWAPPED, Effect
-from simtl.audit.interventions import INTERVENTIONS
+from simtl.audit.interventions import INTERVENTIONS, REVERSED
 from simtl.audit.results import LEAKED, UNLEAKED, Audit, Finding, Level, Trial
 from simtl.audit.shortcuts import Giveaway, Shortcut
 from simtl.data.leaks import KINDS, SAME_AUDIO, SAME_GROUP, SAME_RECORDING
@@ -14,7 +15,12 @@ from simtl.errors import some_of
 from simtl.metrics.intervals import FEWEST_GROUPS, Interval
 
 LARGE_SHARE = 0.25  # of the way from chance to a perfect score, or of the score that is lost
+SMALL_SHARE = 0.1  # of the same: to be clear, an interval must rule out more than this
+# Where no group's score changes, a bootstrap gives a single point. A change in a share of 3 / n of
+# the groups could still have been missed (the rule of three).
+GROUPS_TO_CLEAR = round(3 / SMALL_SHARE)
 LARGE_PRIOR_SHIFT = 0.1  # of the clips, moved from one class to another
+TOO_WIDE = "Nothing yet: an effect that matters is not ruled out. Test on more groups."
 LEAK_TEXTS = {
     SAME_AUDIO: ("decode to the same samples", "Only a use of the copies that was intended."),
     SAME_RECORDING: (
@@ -108,12 +114,14 @@ def _predictability(target: str, shortcut: Shortcut) -> Finding:
         f"{together.accuracy:.1%} ({span(together.interval, '.1%')}), where chance is {chance:.1%}."
     )
     if not (shortcut.cues and together.interval and together.interval[0] > chance + 1e-9):
+        highest = together.interval[1] if together.interval else 1
+        clear = not shortcut.cues or highest - chance <= SMALL_SHARE * (1 - chance)
         return Finding(
-            "clear",
+            "clear" if clear else "inconclusive",
             "shortcuts",
-            f"The cues together do not predict the {target}",
+            f"The cues together {'do not' if clear else 'may or may not'} predict the {target}",
             measured,
-            "These cues offer no shortcut across the classes as a whole.",
+            "These cues offer no shortcut across the classes as a whole." if clear else TOO_WIDE,
             "A cue that is not measured, a mix of cues or too few clips could hide one.",
         )
     name, best = next(iter(shortcut.cues.items()))
@@ -151,6 +159,15 @@ def _memory(trial: Trial) -> Iterator[Finding]:
             "Its scores here are not held-out scores. Audit it on clips that it has not met.",
             "A score that was cross-validated came from other fits, and is not touched by this.",
         )
+    if copies := trial.copies:
+        yield Finding(
+            "fault",
+            "leaks",
+            f"The model was trained on the recordings of {counted(len(copies), 'tested clip')}",
+            f"Its fingerprints of its training audio match {some_of(copies, 3)}.",
+            "These are re-encoded or cut copies, so its score on them partly measures memory.",
+            LEAK_TEXTS[SAME_RECORDING][1],
+        )
 
 
 def _change(trial: Trial, effect: Effect) -> str:
@@ -175,7 +192,7 @@ def _swap(trial: Trial) -> Iterator[Finding]:
         )
     else:
         yield Finding(
-            "warning",
+            "inconclusive" if effect.change < -LARGE_SHARE * effect.before else "warning",
             "interventions",
             "The score is not shown to depend on the audio",
             measured,
@@ -186,77 +203,111 @@ def _swap(trial: Trial) -> Iterator[Finding]:
 
 def _effects(trial: Trial) -> Iterator[Finding]:
     effects = {name: trial.interventions[name] for name in INTERVENTIONS if trial.interventions}
+    cleared = []
     for name, effect in effects.items():
+        intervention, measured = INTERVENTIONS[name], _change(trial, effect)
+        small = _is_small(effect.interval, effect.before, effect.groups)
         if effect.is_sure:
-            intervention = INTERVENTIONS[name]
             yield Finding(
                 "warning" if abs(effect.change) >= LARGE_SHARE * effect.before else "note",
                 "interventions",
                 f"{intervention.title}: the score {'rises' if effect.change > 0 else 'falls'}",
-                _change(trial, effect),
+                measured,
                 f"The score depends on {intervention.depends_on}.",
                 f"{intervention.alternative} Of {len(effects)} tests, one may pass by luck.",
             )
-    if effects and not any(effect.interval for effect in effects.values()):
-        name, effect = max(effects.items(), key=lambda item: abs(item[1].change))
-        yield Finding(
-            "note",
-            "interventions",
-            "Too few groups were tested to say what moves the score",
-            f"The largest change is from: {INTERVENTIONS[name].title}. {_change(trial, effect)}",
-            f"Nothing yet. Test on {FEWEST_GROUPS} groups or more.",
-            "Any change, or the lack of one, may be peculiar to these groups.",
-        )
-    elif unsure := [INTERVENTIONS[n].title for n, effect in effects.items() if not effect.is_sure]:
+        elif name == REVERSED:  # here it is the lack of an effect that matters
+            yield Finding(
+                "warning" if small or not effect.most_changed else "inconclusive",
+                "interventions",
+                "The score does not depend on the order of events"
+                if small
+                else "The score is not shown to depend on the order of events",
+                f"Each clip's seconds were put in reverse order. {measured}",
+                "This score is no evidence that the model knows which sound came first.",
+                "The references may seldom turn on order, and the metric may reward it little.",
+            )
+        elif small:
+            cleared.append(intervention.title)
+        else:
+            yield Finding(
+                "inconclusive",
+                "interventions",
+                f"{intervention.title}: too few groups to tell",
+                measured,
+                TOO_WIDE,
+                f"The score may depend on {intervention.depends_on}, or the change may be luck.",
+            )
+    if cleared:
         yield Finding(
             "clear",
             "interventions",
-            f"{len(unsure)} of {len(effects)} changes to the audio do not clearly move the score",
-            f"No interval rules out zero for: {'; '.join(unsure)}.",
-            "Any dependence on these is no larger than its interval.",
-            f"{counted(trial.intervened_on, 'clip')} can miss a small effect, or a rare class.",
+            f"{len(cleared)} of {len(effects)} changes to the audio hardly move the score",
+            f"The interval lies within {SMALL_SHARE:.0%} of the score for: {'; '.join(cleared)}.",
+            "Any dependence on these is small.",
+            f"{counted(trial.intervened_on, 'clip')} can miss an effect on a rare class.",
         )
 
 
+def _is_small(change: Interval, score: float, groups: int) -> bool:
+    if change is None or groups < GROUPS_TO_CLEAR:
+        return False
+    return max(map(abs, change)) < SMALL_SHARE * score
+
+
 def _gap(kind: str, scores: Mapping[str, Score], trial: Trial) -> Iterator[Finding]:
-    ranked = sorted((s.value, name, s.interval) for name, s in scores.items() if s.interval)
-    if len(ranked) < 2:
+    if len(scores) < 2:
         return
-    (low, worst, below), (high, best, above) = ranked[0], ranked[-1]
-    apart = below[1] < above[0]
+    spans = {name: score.interval for name, score in scores.items() if score.interval}
+    worst = min(spans, key=lambda name: spans[name][1], default="")
+    best = max(spans, key=lambda name: spans[name][0], default="")
+    level: Level = "warning"
+    verb, supports = "differs", f"The model's score does not carry over between these {kind}."
+    if not spans or spans[worst][1] >= spans[best][0]:
+        worst, *_, best = sorted(scores, key=lambda name: scores[name].value)
+        ends = [end for interval in spans.values() for end in interval]
+        widest = (0, max(ends) - min(ends)) if len(spans) == len(scores) else None
+        level, verb, supports = "inconclusive", "may or may not differ", TOO_WIDE
+        if _is_small(widest, scores[best].value, min(score.groups for score in scores.values())):
+            level, verb, supports = "clear", "hardly differs", "Any difference is small."
+    low, high = scores[worst], scores[best]
     yield Finding(
-        "warning" if apart else "clear",
+        level,
         "shift",
-        f"The score {'differs' if apart else 'does not clearly differ'} between {kind}",
-        f"It runs from {low:.3f} ({span(below)}) on “{worst}” "
-        f"to {high:.3f} ({span(above)}) on “{best}”, in {trial.metric}.",
-        f"The model's score does not carry over between these {kind}."
-        if apart
-        else "The intervals of the best and the worst overlap.",
+        f"The score {verb} between {kind}",
+        f"It is {low.value:.3f} ({span(low.interval)}) on “{worst}” "
+        f"and {high.value:.3f} ({span(high.interval)}) on “{best}”, in {trial.metric}.",
+        supports,
         "They may differ in their classes or their labelling, and not only in their audio. "
         "Scores alone cannot tell which kind of shift there is.",
     )
 
 
 def _prior(prior: Prior, metric: str) -> Finding:
-    moves = [new - old for new, old in zip(prior.estimated, prior.trained, strict=True)]
-    most = max(range(len(moves)), key=lambda index: abs(moves[index]))
+    moves = [abs(new - old) for new, old in zip(prior.estimated, prior.trained, strict=True)]
+    # The error that counting these clips' labels would have; an estimate's is no smaller.
+    shares = [(share * prior.clips + 2) / (prior.clips + 4) for share in prior.estimated]
+    errors = [1.96 * math.sqrt(share * (1 - share) / (prior.clips + 4)) for share in shares]
+    most = moves.index(max(moves))
     measured = (
         f"Estimated without labels from {prior.source} ({counted(prior.clips, 'clip')}), the share "
         f"of “{prior.classes[most]}” moves most: from {prior.trained[most]:.1%} "
-        f"to {prior.estimated[most]:.1%}."
+        f"to {prior.estimated[most]:.1%}, give or take at least {errors[most]:.1%}."
     )
     if prior.score is not None:
         measured += (
             f" Correction takes {metric} from {prior.score:.3f} to {prior.corrected_score:.3f}."
         )
-    moved = abs(moves[most]) >= LARGE_PRIOR_SHIFT
+    level: Level = "inconclusive"
+    title = "The class prior may or may not have moved"
+    if moves[most] >= max(LARGE_PRIOR_SHIFT, errors[most]):
+        level, title = "note", "The class prior seems to have moved"
+    elif max(map(sum, zip(moves, errors, strict=True))) < LARGE_PRIOR_SHIFT:
+        level, title = "clear", "No class's share seems to have moved far"
     return Finding(
-        "note" if moved else "clear",
+        level,
         "shift",
-        "The class prior seems to have moved"
-        if moved
-        else "No class's share seems to have moved far",
+        title,
         measured,
         f"The corrected posteriors are the right ones if {prior.assumption}.",
         "A new channel, a new class, few clips or poor calibration move the estimate too.",

@@ -15,6 +15,7 @@ from simtl.audit.cues import sounding
 
 CONTAINERS = {"libmp3lame": "mp3", "libopus": "ogg", "aac": "mp4"}
 FADE_SECONDS = 0.005
+REVERSED = "reversed"
 
 
 def round_trip(wave: Samples, rate: int, codec: str, kbps: int, codec_rate: int) -> Samples:
@@ -119,7 +120,7 @@ INTERVENTIONS = {
         "a quiet background",
         "Noise also hides quiet sounds, and is itself a sound that the model may name.",
     ),
-    "reversed": Intervention(
+    REVERSED: Intervention(
         "Seconds in reverse order",
         reverse_order,
         "the order of events",

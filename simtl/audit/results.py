@@ -12,7 +12,7 @@ from simtl.data.leaks import Leak
 
 FORMAT = "simtl audit 1"
 LEAKED, UNLEAKED = "in a leaked pair", "in none"
-Level = Literal["fault", "warning", "note", "clear"]
+Level = Literal["fault", "warning", "inconclusive", "note", "clear"]
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,7 @@ class Trial:
     tested_on: str
     score: Score
     trained_on: list[str]  # tested clips that the model has met in training
+    copies: list[str]  # others, which are re-encoded or cut copies of its training clips
     intervened_on: int = 0
     interventions: dict[str, Effect] = field(default_factory=dict)
     by_leak: dict[str, Score] = field(default_factory=dict)

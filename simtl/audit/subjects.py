@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from simtl.audio import Samples
+from simtl.data.seen import Seen
 from simtl.files import expand
 from simtl.manifest import Clip
 from simtl.metrics import evaluate
@@ -27,6 +28,9 @@ class Subject(Protocol):
 
     @property
     def sample_rate(self) -> int: ...
+
+    @property
+    def seen(self) -> Seen: ...
 
     def reference(self, clip: Clip) -> str:
         """What the model should say; empty if the clip cannot be scored."""
@@ -55,13 +59,15 @@ class CaptionerSubject:
     def sample_rate(self) -> int:
         return self.model.encoder.sample_rate
 
+    @property
+    def seen(self) -> Seen:
+        return Seen(self.model.checkpoint.seen_audio)
+
     def reference(self, clip: Clip) -> str:
         return clip.captions[0] if clip.captions else ""
 
     def uses(self, clips: Sequence[Clip]) -> list[str | None]:
-        from simtl.captioning import seen
-
-        return seen.uses(self.model.checkpoint.seen_audio, self.model.encoder, clips)
+        return self.seen.uses(self.model.encoder, clips)
 
     def predict_files(self, clips: Sequence[Clip]) -> list[str]:
         from simtl.encoders import FeatureCache
@@ -94,6 +100,10 @@ class ProbeSubject:
     @property
     def sample_rate(self) -> int:
         return self.model.sample_rate
+
+    @property
+    def seen(self) -> Seen:
+        return self.model.seen
 
     def reference(self, clip: Clip) -> str:
         return ", ".join(label for label in clip.labels if label in self.model.classes)

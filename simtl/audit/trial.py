@@ -60,7 +60,9 @@ def try_model(
     (tested_on, clips), predicted = chosen[first], outputs[first]
     uses = subject.uses(clips)
     met = [clip.name for clip, use in zip(clips, uses, strict=True) if use == "train"]
-    trial = Trial(name, subject.metric, tested_on, scores[first], met)
+    copied = zip(clips, uses, subject.seen.copies(clips), strict=True)
+    copies = [clip.name for clip, use, copy in copied if copy == "train" != use]
+    trial = Trial(name, subject.metric, tested_on, scores[first], met, copies)
     if chose := uses.count("val"):
         notes.append(f"{chose:,} of the tested clips chose the model, so its score is too high.")
     elif all(clip.split == "val" for clip in clips):

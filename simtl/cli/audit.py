@@ -58,9 +58,9 @@ def audit(
         print(result.as_json(), end="")
     else:
         for finding in result.findings:
-            print(f"{finding.level:9}{printable(finding.title)}")
+            print(f"{finding.level:14}{printable(finding.title)}")
             if finding.level != "clear":
-                print(f"{'':9}{printable(finding.measured)}")
+                print(f"{'':14}{printable(finding.measured)}")
     for line in (*result.notes, *result.unreadable[:MOST_NAMED]):
         note(line)
     if result.unreadable:

@@ -1,22 +1,25 @@
 """`simtl label`: new files through a model that `simtl probe` saved."""
 
+import io
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
 from simtl.cli import model_options as options
 from simtl.cli.failures import Failures
 from simtl.errors import SimtlError
-from simtl.progress import printable
+from simtl.files import check_output, save_output
+from simtl.progress import printable, track
 
 if TYPE_CHECKING:
     from simtl.probe import ProbeModel
 
 FORMATS = ("text", "csv", "jsonl")
 TIMELINE_SECONDS = 2.0  # for a model that was trained on whole clips
+Rows = list[tuple[list[float], list[float]]]  # a window's start and end, or nothing; posteriors
 
 
 def label(
@@ -24,7 +27,13 @@ def label(
     model: Annotated[
         Path, typer.Option("--model", help="DIR/model of `simtl probe -o DIR`.", metavar="DIR")
     ],
-    form: Annotated[str, typer.Option("--format", help="text, csv or jsonl.")] = "text",
+    form: Annotated[
+        str | None, typer.Option("--format", help="text, csv or jsonl; by default, as -o is named.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A file, in place of standard output.")
+    ] = None,
+    overwrite: options.OverwriteOption = False,
     timeline: Annotated[
         bool, typer.Option("--timeline", help="Label each sliding window, to say when.")
     ] = False,
@@ -39,51 +48,71 @@ def label(
     encoder_weights: options.WeightsOption = None,
 ) -> None:
     """Name the class of each recording, with a classifier that `simtl probe` saved."""
+    suffix = output.suffix[1:].lower() if output else ""
+    if (form := (form or (suffix if suffix in FORMATS else "text")).lower()) not in FORMATS:
+        raise SimtlError(f"unknown format '{form}': choose one of {', '.join(FORMATS)}")
+    output = output and check_output(output, overwrite)
+
+    from simtl.captioning.memory import Memory
     from simtl.captioning.recordings import find_recordings, short_names
-    from simtl.manifest.writing import inert_path, inert_text, write_rows
+    from simtl.manifest.writing import write_rows
     from simtl.probe import load_probe
 
-    if (form := form.lower()) not in FORMATS:
-        raise SimtlError(f"unknown format '{form}': choose one of {', '.join(FORMATS)}")
     probe = load_probe(model, device=device, precision=precision, encoder_weights=encoder_weights)
     if window is None and timeline and probe.window is None:
         window = TIMELINE_SECONDS
     probe = probe.sliding(window, join and join.lower())
     probe.cached = False  # new files are encoded once
 
-    failures, times = Failures(), ["start", "end"] if timeline else []
-    files = find_recordings(paths, failures.add)
+    failures, table, labelled = Failures(), io.StringIO(), 0
+    files, stream = find_recordings(paths, failures.add), table if output else sys.stdout
+    # A job that writes a file caches its results, so that it can be stopped and run again.
+    identity = [probe.config(), repr(probe.hardware), timeline]
+    memory = Memory("labels", identity, probe.reader, files) if output else None
     if form == "csv":
-        write_rows([["file_name", *times, "label", "probability"]], sys.stdout)
-    for name, file in zip(short_names(files), files, strict=True):
+        write_rows([["file_name", *["start", "end"] * timeline, "label", "probability"]], stream)
+    shown = track(files, "Labelling") if output else files
+    for name, file in zip(short_names(files), shown, strict=True):
         try:
-            results = _results(probe, file, timeline)
+            saved = memory.recall(file) if memory else None
+            rows = json.loads(saved) if saved else _predict(probe, file, timeline)
         except SimtlError as error:
             failures.add(error)
             continue
-        for seconds, posteriors in results:
-            named = probe.named(posteriors)
-            if form == "jsonl":
-                record = {
-                    "file_name": name,
-                    **dict(zip(times, seconds, strict=True)),
-                    "labels": [class_ for class_, _ in named],
-                    "probabilities": dict(zip(probe.classes, posteriors.tolist(), strict=True)),
-                }
-                print(json.dumps(record))
-            elif form == "csv":
-                cells = [[inert_text(class_), f"{p:.4f}"] for class_, p in named] or [["", ""]]
-                write_rows([[inert_path(name), *seconds, *pair] for pair in cells], sys.stdout)
-            else:
-                when = " {:.2f} to {:.2f} s".format(*seconds) if timeline else ""
-                text = ", ".join(f"{class_} ({p:.2f})" for class_, p in named) or "(none)"
-                print(printable(f"{name}{when}: {text}"))
-        sys.stdout.flush()
+        if memory and not saved:
+            memory.keep(file, json.dumps(rows).encode())
+        _write(probe, name, rows, form, stream)
+        labelled += 1
+    if output and labelled:  # a job that failed altogether must not empty a good file
+        save_output(output, table.getvalue(), overwrite)
     raise typer.Exit(bool(failures.count))
 
 
-def _results(probe: "ProbeModel", file: Path, timeline: bool) -> list[tuple[list[float], Any]]:
+def _predict(probe: "ProbeModel", file: Path, timeline: bool) -> Rows:
     if not timeline:
-        return [([], probe.predict([file])[0])]
+        return [([], probe.predict([file])[0].tolist())]
     windows = probe.windows(file)
-    return list(zip(windows.times.round(3).tolist(), windows.posteriors, strict=True))
+    return list(zip(windows.times.round(3).tolist(), windows.posteriors.tolist(), strict=True))
+
+
+def _write(probe: "ProbeModel", name: str, rows: Rows, form: str, stream: TextIO) -> None:
+    from simtl.manifest.writing import inert_path, inert_text, write_rows
+
+    for seconds, posteriors in rows:
+        named = probe.named(posteriors)
+        if form == "jsonl":
+            record = {
+                "file_name": name,
+                **dict(zip(("start", "end"), seconds, strict=False)),
+                "labels": [class_ for class_, _ in named],
+                "probabilities": dict(zip(probe.classes, posteriors, strict=True)),
+            }
+            print(json.dumps(record), file=stream)
+        elif form == "csv":
+            cells = [[inert_text(class_), f"{p:.4f}"] for class_, p in named] or [["", ""]]
+            write_rows([[inert_path(name), *seconds, *pair] for pair in cells], stream)
+        else:
+            when = " {:.2f} to {:.2f} s".format(*seconds) if seconds else ""
+            text = ", ".join(f"{class_} ({p:.2f})" for class_, p in named) or "(none)"
+            print(printable(f"{name}{when}: {text}"), file=stream)
+    stream.flush()

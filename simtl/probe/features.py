@@ -35,7 +35,7 @@ class FrameFeatures(AudioEncoder):
         """(samples,) -> (frames, width), spread evenly over the samples."""
         raise NotImplementedError
 
-    def hear(self, samples: Samples, seed: int | None = None) -> Frames:
+    def encode(self, samples: Samples, seed: int | None = None) -> Frames:
         augment = SpecAugment(None if seed is None else str(seed))
         values = self.describe(torch.tensor(samples), augment).float()
         step = len(samples) / self.sample_rate / len(values)

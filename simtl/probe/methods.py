@@ -11,11 +11,13 @@ import torch
 from torch import Tensor
 
 from simtl.audio import Samples, half_overlap_spans, read_audio
+from simtl.data.identity import sound_digests
 from simtl.encoders import AudioEncoder, FeatureCache, Frames, load_audio_encoder
-from simtl.errors import SimtlError
 from simtl.hardware import Hardware
+from simtl.manifest import Clip
 from simtl.metrics.measure import Floats, Integers
 from simtl.probe.features import LogMelFeatures, SpectralFeatures
+from simtl.probe.fits import cached_fit
 from simtl.probe.labels import Labels
 from simtl.probe.linear import Weights
 from simtl.probe.nets import Net, NetSettings, train_net
@@ -88,17 +90,6 @@ def assemble_net(settings: NetSettings, classes: int, weights: Weights, hardware
     return net.to(hardware.device)
 
 
-class _SteadyCache(FeatureCache):
-    """Looks each file up once: a look-up costs as much as reading a short clip's frames."""
-
-    def __init__(self, encoder: AudioEncoder, paths: list[Path]) -> None:
-        super().__init__(encoder)
-        self.known = dict(zip(paths, super().digests(paths), strict=True))
-
-    def digests(self, paths: Sequence[Path]) -> list[str | SimtlError]:
-        return [self.known[path] for path in paths]
-
-
 class FrozenMethod:
     """A head on an encoder's cached frames."""
 
@@ -106,7 +97,7 @@ class FrozenMethod:
         self, head: Head, encoder: AudioEncoder, paths: list[Path], settings: ProbeSettings
     ) -> None:
         self.head, self.paths, self.settings = head, paths, settings
-        self.cache = _SteadyCache(encoder, paths)
+        self.cache = FeatureCache(encoder)
         self.views = range(1 + settings.augment * encoder.augments)
         for error in self.cache.fill(paths, self.views).values():
             raise error
@@ -164,10 +155,13 @@ class NetMethod:
     def fit(self, rows: Integers, labels: Labels) -> Weights:
         own = labels.take(rows)
         weights = own.balancing_weights() if self.balanced else None
-        net = train_net(
-            self._waves(rows), own.targets, own.multi_label, weights, self.net, self.hardware
-        )
-        return {name: tensor.cpu() for name, tensor in net.state_dict().items()}
+        task = own.targets, own.multi_label, weights, self.net, self.hardware
+
+        def train() -> Weights:
+            net = train_net(self._waves(rows), *task)
+            return {name: tensor.cpu() for name, tensor in net.state_dict().items()}
+
+        return cached_fit(train, sound_digests([Clip(self.paths[row]) for row in rows]), *task)
 
     def score(self, weights: Weights, rows: Integers, labels: Labels) -> list[Floats]:
         net = assemble_net(self.net, labels.targets.shape[1], weights, self.hardware)

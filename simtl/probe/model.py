@@ -1,21 +1,22 @@
 """A trained classifier, and its folder. Nothing in it is a pickle."""
 
+import hashlib
 import json
 import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save
+from safetensors.torch import load, save
 
 from simtl.audio import Samples, half_overlap_spans, prepare_samples, read_audio
 from simtl.data.seen import SEEN_FILES, Seen
-from simtl.encoders import AudioEncoder, FeatureCache, Frames
+from simtl.encoders import AudioEncoder, FeatureCache, Frames, reopen_encoder
 from simtl.errors import SimtlError
 from simtl.files import atomic, expand, save_text
 from simtl.hardware import Hardware, choose_hardware
@@ -62,6 +63,11 @@ class ProbeModel:
         return self.encoder.sample_rate if self.encoder else self.net.settings.sample_rate
 
     @property
+    def reader(self) -> AudioEncoder:
+        """What says which file a clip is read from. For a network, that is its audio."""
+        return self.encoder or LogMelFeatures(self.settings.mel)
+
+    @property
     def window(self) -> float | None:
         """The seconds that it takes at once, or None for a whole clip."""
         return self.recipe.net.window if self.recipe.net else self.settings.window
@@ -86,9 +92,9 @@ class ProbeModel:
         """The likeliest class or, with several labels, those that are present."""
         return [name for name, _ in self.named(self.predict([source])[0])]
 
-    def named(self, posteriors: Floats) -> list[tuple[str, float]]:
+    def named(self, posteriors: Floats | list[float]) -> list[tuple[str, float]]:
         """(classes,) -> the classes that it names, likeliest first, with their probabilities."""
-        columns = np.flatnonzero(decide(posteriors[None], self.multi_label))
+        columns = np.flatnonzero(decide(np.array([posteriors]), self.multi_label))
         pairs = [(self.classes[column], float(posteriors[column])) for column in columns]
         return sorted(pairs, key=lambda pair: -pair[1])
 
@@ -125,12 +131,12 @@ class ProbeModel:
 
     def uses(self, clips: Sequence[Clip]) -> list[str | None]:
         """For each clip, "train" if this model learned from its audio, under any name."""
-        return self.seen.uses(self.encoder or LogMelFeatures(self.settings.mel), clips)
+        return self.seen.uses(self.reader, clips)
 
     def _frames(self, encoder: AudioEncoder, source: Source) -> Frames:
         if self.cached and isinstance(source, Named):
             return FeatureCache(encoder).get(expand(source))
-        return encoder.hear(self._samples(source))
+        return encoder.encode(self._samples(source))
 
     def _samples(self, source: Source) -> Samples:
         if not isinstance(source, Named):
@@ -138,8 +144,9 @@ class ProbeModel:
         path = expand(source)
         return self.encoder.read(path) if self.encoder else read_audio(path, self.sample_rate)
 
-    def save(self, folder: Path) -> None:
-        config = {
+    def config(self) -> dict[str, Any]:
+        """What probe.json holds."""
+        return {
             "format_version": FORMAT_VERSION,
             "recipe": asdict(self.recipe),
             "encoder_fingerprint": self.encoder and self.encoder.fingerprint,
@@ -148,11 +155,17 @@ class ProbeModel:
             "multi_label": self.multi_label,
             "prior": self.prior.tolist(),
             "history": self.history,
+            "weights_sha256": hashlib.sha256(self._weights_file()).hexdigest(),
         }
+
+    def _weights_file(self) -> bytes:
+        return save({name: tensor.contiguous() for name, tensor in self.weights.items()})
+
+    def save(self, folder: Path) -> None:
         with atomic(folder / WEIGHTS) as scratch:
-            scratch.write_bytes(save({k: t.contiguous() for k, t in self.weights.items()}))
+            scratch.write_bytes(self._weights_file())
         self.seen.save(folder)
-        save_text(folder / CONFIG, json.dumps(config, indent=2) + "\n")
+        save_text(folder / CONFIG, json.dumps(self.config(), indent=2) + "\n")
 
 
 def is_probe(folder: str | os.PathLike[str]) -> bool:
@@ -188,28 +201,27 @@ def _read(folder: Path, hardware: Hardware, encoder_weights: str | None) -> Prob
     config = json.loads((folder / CONFIG).read_bytes())
     if config["format_version"] > FORMAT_VERSION:
         raise SimtlError(f"{folder} was written by a newer simtl: upgrade this one")
+    weights = (folder / WEIGHTS).read_bytes()
+    # Probes of 0.2.0 have no checksum.
+    if config.get("weights_sha256") not in (None, hashlib.sha256(weights).hexdigest()):
+        raise ValueError(f"{WEIGHTS} does not match the checksum in {CONFIG}")
     saved, settings = config["recipe"], ProbeSettings.from_dict(config["settings"])
     net = saved["net"] and NetSettings(**saved["net"])
     recipe = Recipe(
         saved["features"], saved["head"], encoder_weights or saved["encoder_weights"], net
     )
-    try:
-        encoder = None if net else load_features(recipe, settings, hardware)
-    except SimtlError as error:
-        hint = " (if its weights have moved, give --encoder-weights)" * bool(recipe.encoder_weights)
-        raise SimtlError(f"{folder} needs its encoder{hint}: {error}") from error
-    if encoder and encoder.fingerprint != config["encoder_fingerprint"]:
-        raise SimtlError(
-            f"{folder} was trained on other '{recipe.features}' weights: "
-            "give the right ones with --encoder-weights"
-        )
+    opening, known = (
+        partial(load_features, recipe, settings, hardware),
+        config["encoder_fingerprint"],
+    )
+    encoder = None if net else reopen_encoder(opening, known, folder, recipe.encoder_weights)
     return ProbeModel(
         recipe,
         settings,
         [str(name) for name in config["classes"]],
         config["multi_label"],
         np.array(config["prior"], float),
-        load_file(folder / WEIGHTS),
+        load(weights),
         Seen.load(folder),
         config["history"],
         encoder,

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from simtl.data.identity import decoding_errors
-from simtl.data.leaks import sound_numbers
+from simtl.data.leaks import SAME_RECORDING, leaks_across, sound_numbers
 from simtl.errors import SimtlError, some_of
 from simtl.extras import require_extra
 from simtl.manifest import (
@@ -108,6 +108,9 @@ def _task(listed: list[Clip], split: str | None, fold: str | None, seed: int, dr
         names, protocol = [fold], f"fold {fold} of {protocol}"
     rounds = _rounds(names, parts, sounds, notes)
     _check_rounds(rounds, labels, classes, notes)
+    sides = [part if split else f"fold {part}" for part in parts]
+    if copies := [leak for leak in leaks_across(clips, sides) if leak.kind == SAME_RECORDING]:
+        notes.append(f"Pairs that share a recording, left as they are: {some_of(copies, 2)}.")
     task = Task(clips, classes, labels, rounds, protocol, notes)
     if len(np.unique(labels.groups[task.scored])) < FEWEST_GROUPS:
         notes.append(f"Under {FEWEST_GROUPS} groups were scored, so there are no intervals.")

@@ -4,9 +4,7 @@ A class's matrices form a tensor (clips, steps, features). Its CP decomposition 
 patterns, each a spectrum times a course in time, and QR makes them an orthonormal basis.
 """
 
-import hashlib
 import math
-from collections import OrderedDict
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +13,7 @@ from torch import Tensor
 
 from simtl.encoders import resample_steps
 from simtl.metrics.measure import Floats
+from simtl.probe.fits import cached_fit
 from simtl.probe.labels import Labels, inner_folds
 from simtl.probe.linear import NEVER, Weights, standardiser
 from simtl.probe.settings import ProbeSettings
@@ -23,9 +22,6 @@ PAPER_STEPS = 43  # 129 frames in threes
 ALS_STEPS, ALS_TOLERANCE = 100, 1e-4
 LEAST_VARIANCE = 1e-3  # the features are standardised; this keeps a Gaussian from collapsing
 TEMPERATURES = torch.logspace(-1, 4, 26)
-# The two rules share their decompositions, so each search serves both.
-_searches: OrderedDict[bytes, dict[bool, tuple[int, float]]] = OrderedDict()
-MOST_SEARCHES = 256
 
 
 def cp_basis(matrices: Tensor, rank: int) -> Tensor:
@@ -112,22 +108,20 @@ class TensorHead:
 
     def fit(self, examples: list[Tensor], labels: Labels) -> Weights:
         matrices = torch.stack(examples)
-        key = hashlib.sha256(repr((self.settings, matrices.shape)).encode())
-        for array in (matrices.numpy(), labels.targets, labels.groups):
-            key.update(array.tobytes())
-        if key.digest() not in _searches:
-            _searches[key.digest()] = self._search(matrices, labels)
-        rank, temperature = _searches[key.digest()][self.residual]
-        if len(_searches) > MOST_SEARCHES:
-            _searches.popitem(last=False)
-        weights = fit_subspaces(matrices, torch.tensor(labels.targets), rank)
+        inputs = self.settings, matrices.numpy(), labels.targets, labels.groups, labels.shares
+        # The two rules share their decompositions, so one search serves both.
+        search = cached_fit(
+            lambda: {"chosen": torch.tensor(self._search(matrices, labels))}, *inputs
+        )
+        rank, temperature = search["chosen"][int(self.residual)].tolist()
+        weights = fit_subspaces(matrices, torch.tensor(labels.targets), int(rank))
         return weights | {"temperature": torch.tensor(temperature)}
 
     def logits(self, weights: Weights, examples: list[Tensor]) -> Tensor:
         densities = log_densities(weights, torch.stack(examples), self.residual)
         return _tempered(densities, weights["temperature"])
 
-    def _search(self, matrices: Tensor, labels: Labels) -> dict[bool, tuple[int, float]]:
+    def _search(self, matrices: Tensor, labels: Labels) -> list[tuple[int, float]]:
         """For each rule, the rank and temperature that folds of these training clips favour."""
         parts, targets = inner_folds(labels, self.settings.seed), labels.targets
         sizes = np.array([targets[~part].sum(0) for part in parts] or [targets.sum(0)])
@@ -135,7 +129,7 @@ class TensorHead:
         most = max(1, min(sizes[sizes > 0].min() - 1, matrices[0].numel()))
         ranks = sorted({min(rank, int(most)) for rank in self.settings.tensor.ranks})
         if not parts:
-            return dict.fromkeys((False, True), (ranks[0], 1.0))
+            return [(ranks[0], 1.0)] * 2
         held_out = torch.zeros(2, len(ranks), *targets.shape, dtype=torch.float64)
         for part in map(torch.from_numpy, parts):
             for number, rank in enumerate(ranks):
@@ -143,10 +137,7 @@ class TensorHead:
                 weights = fit_subspaces(matrices[~part], known, rank)
                 for rule in (False, True):
                     held_out[int(rule), number, part] = log_densities(weights, matrices[part], rule)
-        return {
-            rule: _best(held_out[int(rule)], ranks, targets, labels.shares)
-            for rule in (False, True)
-        }
+        return [_best(densities, ranks, targets, labels.shares) for densities in held_out]
 
 
 def _best(

@@ -8,7 +8,10 @@ from simtl.audio import read_audio, write_audio
 from simtl.audit import audit, report_html
 from simtl.audit.cues import measure
 from simtl.audit.interventions import round_trip
+from simtl.data.seen import Seen
+from simtl.encoders import AudioEncoder
 from simtl.errors import SimtlError
+from simtl.manifest import read_manifest
 from simtl.metrics.intervals import group_intervals
 from simtl.metrics.measure import mean_of
 from tests import toy
@@ -20,6 +23,7 @@ class ChannelRule:
     """A probe that calls whatever has been through a codec a spoof."""
 
     classes, multi_label, prior, sample_rate = ("genuine", "spoof"), False, (0.5, 0.5), RATE
+    seen = Seen()
 
     def predict(self, sources):
         waves = (read_audio(s, RATE) if isinstance(s, Path) else s for s in sources)
@@ -103,7 +107,16 @@ def test_a_model_that_ignores_the_audio_is_caught(tmp_path):
 
 def test_too_few_groups_do_not_clear_a_model(tmp_path):
     findings = audit(write_clips(tmp_path, CONFOUNDED[:4]), ChannelRule()).findings
-    assert [f.level for f in findings if f.topic == "interventions"] == ["warning", "note"]
+    assert "clear" not in [f.level for f in findings if f.topic in ("interventions", "shift")]
+
+
+def test_copies_of_training_audio_are_named_from_the_models_own_record(tmp_path):
+    rule, manifest = ChannelRule(), write_clips(tmp_path, CONFOUNDED[:6])
+    rule.seen = Seen().adding(AudioEncoder(), read_manifest(manifest)[:1])
+    wave = read_audio(tmp_path / "0.wav", RATE)
+    write_audio(tmp_path / "0.wav", round_trip(wave, RATE, "libmp3lame", 32, RATE), RATE)
+    result = audit(manifest, rule, clips=0)
+    assert (result.model.copies, result.findings[0].level) == (["0.wav"], "fault")
 
 
 @pytest.mark.parametrize(("new", "tested", "warned"), [(4, 4, False), (0, 2, True)])

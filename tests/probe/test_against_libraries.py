@@ -83,14 +83,14 @@ def test_log_mel_is_librosas(shared):
         n_mels=64,
         center=False,
     )
-    found = LogMelFeatures(MelSettings()).hear(samples).values.numpy()
+    found = LogMelFeatures(MelSettings()).encode(samples).values.numpy()
     gaps = np.ma.masked_where(found <= -80, found - 10 * np.log10(bands.T))
     assert gaps.std(0).max() < 0.01  # each band has a gain of its own
 
 
 def test_spectral_features_describe_a_tone_and_survive_silence():
     tone = np.sin(2 * np.pi * 1000 * np.arange(31_360) / 16_000).astype(np.float32)  # 129 frames
-    values = SpectralFeatures().hear(tone).values
+    values = SpectralFeatures().encode(tone).values
     assert values.shape == (43, 49)
     flux, energy, crossings, centroid, _, rolloff = values[20, :6].tolist()
     gain = abs(1 - 0.97 * np.exp(2j * np.pi / 16))
@@ -99,7 +99,7 @@ def test_spectral_features_describe_a_tone_and_survive_silence():
     assert (centroid, rolloff) == pytest.approx((1000, 1000), rel=0.1)
     assert flux < 0.5
     assert values[20, 8:29].argmax() == 8  # 920 to 1,080 Hz
-    assert SpectralFeatures().hear(np.zeros(800, np.float32)).values.isfinite().all()
+    assert SpectralFeatures().encode(np.zeros(800, np.float32)).values.isfinite().all()
 
 
 def test_the_basis_spans_a_tensor_of_known_rank():

@@ -5,6 +5,7 @@ import io
 import json
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,16 @@ import pytest
 from simtl import SimtlError
 from simtl.audio import read_audio, write_audio
 from simtl.manifest import read_manifest
-from simtl.probe import Comparison, ProbeSettings, Recipe, encoder_recipes, load_probe, read_task
+from simtl.probe import (
+    Comparison,
+    ProbeModel,
+    ProbeSettings,
+    Recipe,
+    encoder_recipes,
+    load_probe,
+    methods,
+    read_task,
+)
 from simtl.probe.nets import NetSettings
 from tests.probe import tones
 from tests.probe.tones import PITCHES, RATE, tone
@@ -166,6 +176,39 @@ def test_a_model_with_a_garbled_file_is_refused(name, saved, tmp_path):
     file.write_bytes(b"null" if "json" in name else file.read_bytes()[:-40] + b"\xff" * 40)
     with pytest.raises(SimtlError, match="damaged"):
         load_probe(tmp_path / "model")
+
+
+def test_weights_whose_second_half_is_zeros_are_refused(saved, tmp_path):
+    file = shutil.copytree(saved, tmp_path / "model") / "model.safetensors"
+    half = file.stat().st_size // 2
+    file.write_bytes(file.read_bytes()[:-half] + bytes(half))
+    with pytest.raises(SimtlError, match="does not match the checksum"):
+        load_probe(tmp_path / "model")
+
+
+def test_labels_go_to_a_file_that_is_kept_and_a_second_run_predicts_nothing(
+    cli, saved, pitches, tmp_path, monkeypatch
+):
+    output, command = tmp_path / "labels.csv", ("label", "--model", saved, pitches.parent)
+    assert cli(*command, "-o", output).status == 0
+    expected = cli(*command, "--format", "csv").out.splitlines()
+    assert "add --overwrite" in cli(*command, "-o", output).err
+    assert cli("label", "--model", saved, "absent.wav", "-o", output, "--overwrite").status == 1
+    assert output.read_text().splitlines() == expected
+    monkeypatch.delattr(ProbeModel, "windows")
+    assert cli(*command, "-o", tmp_path / "again.csv").status == 0
+    assert (tmp_path / "again.csv").read_bytes() == output.read_bytes()
+
+
+def test_a_stopped_comparison_trains_no_network_twice(pitches, monkeypatch):
+    trained, train = [], methods.train_net
+    monkeypatch.setattr(methods, "train_net", lambda *a: trained.append(a) or train(*a))
+    recipe, task = Recipe("sinc", "cnn", net=replace(SINC, seed=7)), read_task(pitches, fold="1")
+    first, second = (Comparison(task, [recipe]).best.posteriors for _ in range(2))
+    assert len(trained) == 1 and np.array_equal(first, second)
+    Comparison(read_task(pitches, fold="2"), [recipe])
+    Comparison(task, [replace(recipe, net=replace(SINC, seed=8))])
+    assert len(trained) == 3
 
 
 @pytest.mark.parametrize("clip", ["dog.wav", np.zeros(16_000)], ids=["path", "array"])

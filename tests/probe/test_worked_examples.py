@@ -37,7 +37,7 @@ def test_a_mean_over_time_cannot_tell_the_order_of_two_tones_but_deltas_can(prob
 def test_the_usual_frames_favour_neither_end_of_a_clip():
     samples = np.random.default_rng(0).normal(0, np.linspace(0.01, 0.3, 8000)).astype(np.float32)
     forwards, backwards = (
-        LogMelFeatures(MelSettings()).hear(wave).values.mean(0)
+        LogMelFeatures(MelSettings()).encode(wave).values.mean(0)
         for wave in (samples, samples[::-1].copy())
     )
     assert abs(float((forwards - backwards).mean())) < 0.01  # decibels
