@@ -1,17 +1,14 @@
 """Reading the audio track of any file that FFmpeg decodes."""
 
-import math
 import stat
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 
 import av
-import numpy as np
 from av.container import InputContainer
 
 from simtl.audio.samples import (
-    LONGEST_SECONDS,
     Samples,
     check_not_longer,
     check_not_shorter,
@@ -21,32 +18,18 @@ from simtl.audio.samples import (
 from simtl.audio.track import Track, audio_track, frame_format, join_frames
 from simtl.audio.truncation import SLACK_SECONDS, ends_early, is_flac_excerpt, stated_seconds
 from simtl.errors import SimtlError
-from simtl.files import expand
 
 LISTS_OF_FILES = {"concat", "dash", "hls", "image2", "imf", "rtp", "rtsp", "sdp", "vobsub"}
 FORMATS = ",".join(av.formats_available - LISTS_OF_FILES)
 
 
-def read_audio(path: str | Path, sample_rate: int) -> Samples:
-    """The whole recording as mono float32 at `sample_rate`."""
-    return np.concatenate(list(stream_audio(path, sample_rate, LONGEST_SECONDS)))
-
-
-def stream_audio(
-    path: str | Path, sample_rate: int, longest: float | None = None, timed: bool = False
-) -> Iterator[Samples]:
-    """The same samples in chunks, of up to `longest` seconds or of any length.
-
-    With `timed`, silence fills a late start and any dropouts, so that times are a player's.
-    Damage is reported when it is reached, so the error may follow some good chunks.
-    """
-    path = expand(path)
+def decode(path: Path, sample_rate: int, longest: float, timed: bool) -> Iterator[Samples]:
     try:
         with open_audio(path) as container:
             if (stream := audio_track(container)) is None:
                 raise SimtlError(f"{path} has no audio track to decode: give a file with sound")
             track = Track(path, container, stream, timed)
-            yield from _decode(track, sample_rate, longest or math.inf)
+            yield from _samples(track, sample_rate, longest)
     except av.FFmpegError as error:
         raise SimtlError(
             f"{path} is not audio, or is damaged or cut short ({error.strerror}): "
@@ -72,7 +55,7 @@ def open_audio(path: Path) -> InputContainer:
     return av.open(f"file:{path}", "r", container_options=allowed, metadata_errors="ignore")
 
 
-def _decode(track: Track, sample_rate: int, longest: float) -> Iterator[Samples]:
+def _samples(track: Track, sample_rate: int, longest: float) -> Iterator[Samples]:
     path, seconds = track.path, 0.0
     stated = stated_seconds(track.container, track.stream, path)
     check_not_longer(stated, longest, path)

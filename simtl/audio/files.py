@@ -3,7 +3,6 @@
 import os
 from pathlib import Path
 
-import av
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -51,6 +50,8 @@ def find_audio(folder: str | Path, skipped: list[Path] | None = None) -> list[Pa
 
 def write_audio(path: str | Path, samples: ArrayLike, sample_rate: int) -> None:
     """Save mono floats as 16-bit WAV or FLAC. The same samples give the same bytes."""
+    import av
+
     path = expand(path)
     suffix = path.suffix.lower()
     if suffix not in CODECS:

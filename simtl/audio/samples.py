@@ -5,7 +5,6 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-import soxr
 from numpy.typing import ArrayLike, NDArray
 
 from simtl.audio.channels import BLOCK, mix_down
@@ -92,6 +91,8 @@ def resample(chunks: Iterable[Samples], rate: float, target_rate: int) -> Iterat
     if rate == target_rate:
         yield from chunks
         return
+    import soxr
+
     stream = soxr.ResampleStream(float(rate), target_rate, 1)
     yield from map(stream.resample_chunk, chunks)
     yield stream.resample_chunk(np.empty(0, np.float32), last=True)
