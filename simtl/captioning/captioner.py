@@ -3,30 +3,44 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict
 from functools import cached_property
-from itertools import islice
+from itertools import starmap
 from numbers import Number
-from typing import Any, NoReturn, TypeAlias, overload
+from pathlib import Path
+from typing import Any, NoReturn, TypeAlias, TypeVar, overload
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from simtl.audio import prepare_samples
+from simtl.captioning.cache import ResultCache
+from simtl.captioning.clips import process_clips
 from simtl.captioning.generator import Generator
-from simtl.captioning.recordings import find_recordings
-from simtl.captioning.results import Caption, CaptionError, Cue, Match
-from simtl.captioning.search import embed_moments, rank
-from simtl.captioning.timeline import Source, analyse, merge
+from simtl.captioning.pipeline import Source
+from simtl.captioning.recordings import name_recordings
+from simtl.captioning.results import SILENCE, Caption, CaptionError, Cue, Match
+from simtl.captioning.search import Embedded, index, rank
+from simtl.captioning.timeline import Timed, merge, process_windows
 from simtl.captioning.windows import Windowing
+from simtl.captioning.workers import Workers
 from simtl.checkpoint import Checkpoint, DecodingConfig, normalise
-from simtl.encoders import AudioEncoder, Frames, TextEncoder, encode_audio, load_text_encoder
+from simtl.encoders import (
+    AudioEncoder,
+    Frames,
+    TextEncoder,
+    encode_audio,
+    load_text_encoder,
+    reopen_encoder,
+)
 from simtl.errors import SimtlError
 from simtl.files import expand
 from simtl.model import SimTLNet
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Audio: TypeAlias = PathLike | np.ndarray[Any, Any] | Tensor
+Result = TypeVar("Result")
 
 
 def _raise(error: SimtlError) -> NoReturn:
@@ -46,7 +60,7 @@ class Captioner:
     ) -> None:
         self.checkpoints = [checkpoints] if isinstance(checkpoints, Checkpoint) else [*checkpoints]
         self.checkpoint, self.config = self.checkpoints[0], self.checkpoints[0].config
-        self.encoder, self.text_weights = encoder, text_weights
+        self.encoder, self.text_weights, self.accelerate = encoder, text_weights, accelerate
         self.generator = Generator(self.checkpoints, encoder.hardware, decoding, accelerate)
 
     @property
@@ -73,12 +87,8 @@ class Captioner:
         self, audio: Iterable[Audio], sample_rate: float | None = None
     ) -> Iterator[Caption | SimtlError]:
         """Each clip's caption, or what is wrong with the clip, as soon as its batch is done."""
-        for heard in self._hear(audio, sample_rate):
-            said = iter(
-                self.generator.generate([h for h in heard if not isinstance(h, SimtlError)])
-            )
-            for clip in heard:
-                yield clip if isinstance(clip, SimtlError) else Caption.best_of(next(said))
+        sources, size = self._sources(audio, sample_rate), self.generator.batch_size
+        return process_clips(self.encoder, sources, self._captions, size, SILENCE)
 
     def timeline(
         self, audio: Audio, sample_rate: float | None = None, **windowing: float
@@ -93,21 +103,44 @@ class Captioner:
         self, audio: Iterable[Audio], sample_rate: float | None = None, **windowing: float
     ) -> Iterator[Iterator[Cue]]:
         """Each recording's timeline, to be read before the next. Only a bad one's raises."""
-        sources, generator = (self._source(item, sample_rate) for item in audio), self.generator
-        usual = min(
-            filter(None, (data["seconds"] for data in self.config.training_data)), default=0
-        )
-        cutting, size = Windowing(**windowing), generator.batch_size
-        for windows in analyse(self.encoder, sources, cutting, generator.generate, size, usual):
-            yield merge(Cue(start, end, Caption.best_of(said)) for start, end, said in windows)
+        sources = self._sources(audio, sample_rate)
+        return map(merge, self._cues(sources, Windowing(**windowing)))
+
+    def caption_windows(
+        self, path: PathLike, batch_size: int | None = None, **windowing: float
+    ) -> Iterator[Cue]:
+        """A timeline before equal neighbours are merged. A `batch_size` stops work ahead."""
+        return next(self._cues([expand(path)], Windowing(**windowing), batch_size))
+
+    def embed_windows(
+        self, path: PathLike, batch_size: int | None = None, **windowing: float
+    ) -> Embedded:
+        """The start, end and unit vector of each moment that `search` ranks. None is cached."""
+        return next(self._embedded([expand(path)], Windowing(**windowing), batch_size))
+
+    @overload
+    def features(self, audio: Audio, sample_rate: float | None = None) -> Frames: ...  # type: ignore[overload-overlap]
+    @overload
+    def features(
+        self, audio: Iterable[Audio], sample_rate: float | None = None
+    ) -> list[Frames]: ...
+    def features(self, audio: Any, sample_rate: float | None = None) -> Frames | list[Frames]:
+        """The frozen encoder's frames for a clip, or for each of a list.
+
+        They have `values` (frames, width) and `times` (frames,), their middles in seconds.
+        """
+        single = _is_single(audio)
+        sources = map(_checked, self._sources([audio] if single else audio, sample_rate))
+        frames = [_checked(clip) for clip in encode_audio(self.encoder, list(sources))]
+        return frames[0] if single else frames
 
     def embed_audio(self, audio: Any, sample_rate: float | None = None) -> Tensor:
         """A whole clip's unit vector (width,), or (clips, width) for a list."""
-        single, rows = _is_single(audio), [self.generator.embed([])]
-        for heard in self._hear([audio] if single else audio, sample_rate):
-            frames = [_raise(clip) if isinstance(clip, SimtlError) else clip for clip in heard]
-            rows.append(self.generator.embed([clip.values for clip in frames]))
-        return rows[1][0] if single else torch.cat(rows)
+        single = _is_single(audio)
+        sources = self._sources([audio] if single else audio, sample_rate)
+        vectors = process_clips(self.encoder, sources, self._embed, self.generator.batch_size)
+        rows = [_checked(vector) for vector in vectors]
+        return rows[0] if single else torch.stack(rows) if rows else self._embed([])
 
     def embed_text(self, text: str | Iterable[str]) -> Tensor:
         """The same for sentences. Its product with a clip's vector is their similarity."""
@@ -142,13 +175,16 @@ class Captioner:
         if min(top, per_file) < 1:
             raise SimtlError(f"cannot list {min(top, per_file)} matches: ask for 1 or more")
         cutting, wanted = Windowing(**windowing), self.embed_text(query).numpy()
-        files = find_recordings(
-            [paths] if isinstance(paths, str | os.PathLike) else paths, on_error
-        )
-        moments = embed_moments(
-            self.generator, self.encoder, self.fingerprint, files, cutting, on_error
+        given = [paths] if isinstance(paths, str | os.PathLike) else paths
+        files = list(name_recordings(given, on_error))
+        cache = self.search_cache(files, cutting)
+        moments = index(
+            files, lambda new: self._embedded(new, cutting), len(wanted), cache, on_error
         )
         return rank(moments, wanted, top, per_file)
+
+    def search_cache(self, files: Sequence[Path], windowing: Windowing) -> ResultCache:
+        return ResultCache("search", [self.fingerprint, asdict(windowing)], self.encoder, files)
 
     @cached_property
     def text_encoder(self) -> TextEncoder:
@@ -159,19 +195,14 @@ class Captioner:
                 "this model has no text branch, so it cannot search or embed text: "
                 "train one with model.text_branch=true"
             )
-        source = self.text_weights or record.name
-        try:
-            encoder = load_text_encoder(source, self.encoder.hardware)
-        except SimtlError as error:
-            raise SimtlError(
-                f"the model needs its text encoder (if it has moved, give --text-encoder): {error}"
-            ) from error
-        if encoder.fingerprint != record.fingerprint:
-            raise SimtlError(
-                f"the model was trained with another text encoder than the one at {source}: "
-                "give the right one with --text-encoder"
-            )
-        return encoder
+        source, hardware = self.text_weights or record.name, self.encoder.hardware
+        return reopen_encoder(
+            lambda: load_text_encoder(source, hardware, self.accelerate),
+            record.fingerprint,
+            "the model",
+            source,
+            "--text-encoder",
+        )
 
     @cached_property
     def fingerprint(self) -> str:
@@ -184,16 +215,41 @@ class Captioner:
                 digest.update(tensor.flatten().view(torch.uint8).numpy(force=True).data)
         return digest.hexdigest()
 
-    def _hear(
-        self, audio: Iterable[Audio], sample_rate: float | None
-    ) -> Iterator[list[Frames | SimtlError]]:
-        waiting = iter(audio)
-        while batch := list(islice(waiting, self.generator.batch_size)):
-            sources = [self._source(item, sample_rate) for item in batch]
-            encoded = encode_audio(
-                self.encoder, [s for s in sources if not isinstance(s, SimtlError)]
-            )
-            yield [s if isinstance(s, SimtlError) else next(encoded) for s in sources]
+    def _captions(self, clips: Sequence[Frames]) -> list[Caption]:
+        return [Caption.best_of(found) for found in self.generator.generate(clips)]
+
+    def _embed(self, clips: Sequence[Frames]) -> Tensor:
+        return self.generator.embed([clip.values for clip in clips])
+
+    def _cues(
+        self, sources: Iterable[Source], windowing: Windowing, batch_size: int | None = None
+    ) -> Iterator[Iterator[Cue]]:
+        lengths = filter(None, (data["seconds"] for data in self.config.training_data))
+        each = self._windows(
+            sources, windowing, self._captions, batch_size, min(lengths, default=0)
+        )
+        return (starmap(Cue, windows) for windows in each)
+
+    def _embedded(
+        self, sources: Iterable[Source], windowing: Windowing, batch_size: int | None = None
+    ) -> Iterator[Embedded]:
+        return self._windows(sources, windowing, lambda c: self._embed(c).numpy(), batch_size)
+
+    def _windows(
+        self,
+        sources: Iterable[Source],
+        windowing: Windowing,
+        compute: Callable[[Sequence[Frames]], Iterable[Result]],
+        batch_size: int | None,
+        shortest: float = 0,
+    ) -> Iterator[Iterator[Timed[Result]]]:
+        """Given a `batch_size`, each batch is computed when it is asked for, and none ahead."""
+        workers = Workers(most=1) if batch_size else Workers()
+        size = min(batch_size or self.generator.batch_size, self.generator.batch_size)
+        return process_windows(self.encoder, workers, sources, windowing, compute, size, shortest)
+
+    def _sources(self, audio: Iterable[Audio], sample_rate: float | None) -> Iterator[Source]:
+        return (self._source(item, sample_rate) for item in audio)
 
     def _source(self, audio: Audio, sample_rate: float | None) -> Source:
         if isinstance(audio, str | os.PathLike):
@@ -208,6 +264,10 @@ class Captioner:
             return prepare_samples(audio, sample_rate, self.encoder.sample_rate)
         except SimtlError as error:
             return error
+
+
+def _checked(result: Result | SimtlError) -> Result:
+    return _raise(result) if isinstance(result, SimtlError) else result
 
 
 def _is_single(audio: object) -> bool:

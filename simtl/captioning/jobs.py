@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from simtl.captioning.cache import ResultCache
 from simtl.captioning.captioner import Captioner
-from simtl.captioning.memory import Memory
 from simtl.captioning.results import Caption, Cue, times_and_caption
 from simtl.captioning.windows import Windowing
 from simtl.errors import SimtlError
@@ -24,23 +24,26 @@ def caption_files(
     return map(_only, captioner.caption_each(paths))
 
 
-def continue_files(
+def caption_cache(
     captioner: Captioner, paths: Sequence[Path], windowing: Windowing | None
-) -> Iterator[Results]:
-    """The same, but what this model has said of this content with these settings is reused."""
+) -> ResultCache:
     settings = [asdict(captioner.generator.decoding), windowing and asdict(windowing)]
-    memory = Memory("captions", [captioner.fingerprint, settings], captioner.encoder, paths)
-    done = {path: kept for path in paths if (kept := memory.recall(path)) is not None}
+    return ResultCache("captions", [captioner.fingerprint, settings], captioner.encoder, paths)
+
+
+def continue_files(
+    captioner: Captioner, paths: Sequence[Path], windowing: Windowing | None, cache: ResultCache
+) -> Iterator[Results]:
+    """`caption_files` for what the cache lacks. A damaged file gives no results at all."""
+    done = {path: kept for path in paths if (kept := cache.get(path)) is not None}
     if done:
         note(f"{len(done):,} of {len(paths):,} files were captioned before, and are not redone")
     fresh = caption_files(captioner, [path for path in paths if path not in done], windowing)
 
     def keeping(path: Path, results: Results) -> Results:
-        rows = []
-        for result in results:
-            rows.append(_to_row(result))
-            yield result
-        memory.keep(path, json.dumps(rows).encode())
+        whole = list(results)
+        cache.put(path, json.dumps([_to_row(result) for result in whole]).encode())
+        yield from whole
 
     for path in paths:
         yield map(_from_row, json.loads(done[path])) if path in done else keeping(path, next(fresh))

@@ -9,7 +9,7 @@ from typing import Any
 from simtl.captioning.captioner import Captioner, PathLike
 from simtl.checkpoint import load_checkpoint, read_config
 from simtl.checkpoint.folder import CONFIG, SEEN_AUDIO, TOKENIZER, WEIGHTS
-from simtl.encoders import load_audio_encoder
+from simtl.encoders import load_audio_encoder, reopen_encoder
 from simtl.encoders.hub import model_file
 from simtl.errors import SimtlError
 from simtl.files import expand
@@ -55,16 +55,12 @@ def load(
                 "give an ensemble models that were trained on the same audio encoder"
             )
     weights = record.weights if encoder_weights is None else os.fspath(encoder_weights)
-    try:
-        encoder = load_audio_encoder(record.name, hardware, weights)
-    except SimtlError as error:
-        hint = " (if its weights have moved, give --encoder-weights)" if record.weights else ""
-        raise SimtlError(f"{folder} needs its encoder{hint}: {error}") from error
-    if encoder.fingerprint != record.fingerprint:
-        raise SimtlError(
-            f"{folder} was trained on other '{record.name}' weights than "
-            f"{weights or 'the published ones'}: give the right ones with --encoder-weights"
-        )
+    encoder = reopen_encoder(
+        lambda: load_audio_encoder(record.name, hardware, weights, accelerate),
+        record.fingerprint,
+        folder,
+        weights,
+    )
     text_weights = None if text_encoder is None else os.fspath(text_encoder)
     return Captioner(checkpoints, encoder, settings, text_weights, accelerate)
 

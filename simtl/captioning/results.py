@@ -30,6 +30,9 @@ class Caption:
         return [self, *self.alternatives][:count]
 
 
+SILENCE = Caption("silence", 0.0)  # no model is asked: most would invent a sound
+
+
 @dataclass(frozen=True)
 class Cue:
     """A caption and its time, in seconds."""

@@ -2,56 +2,43 @@
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simtl.captioning.generator import Generator
-from simtl.captioning.memory import Memory
+from simtl.captioning.cache import ResultCache
 from simtl.captioning.results import Match
-from simtl.captioning.timeline import analyse
-from simtl.captioning.windows import Windowing
-from simtl.encoders import AudioEncoder
+from simtl.captioning.timeline import Timed
 from simtl.errors import SimtlError
 from simtl.progress import track
 
 Moments = NDArray[np.void]  # records of start, end and embedding
+Embedded = Iterator[Timed[NDArray[np.float32]]]  # one recording's windows
 
 
-def embed_moments(
-    generator: Generator,
-    encoder: AudioEncoder,
-    fingerprint: str,
+def index(
     paths: Sequence[Path],
-    windowing: Windowing,
+    embed: Callable[[Sequence[Path]], Iterator[Embedded]],
+    width: int,
+    cache: ResultCache,
     on_error: Callable[[SimtlError], None],
 ) -> Iterator[tuple[Path, Moments]]:
     """Every good recording's windows. Only new and changed recordings are encoded."""
-    width = generator.model.config.bart.width
     record = np.dtype([("start", "<f8"), ("end", "<f8"), ("embedding", "<f4", width)])
-    memory = Memory("search", [fingerprint, asdict(windowing)], encoder, paths)
     new = []
     for path in paths:
-        if (kept := memory.recall(path)) is None:
+        if (kept := cache.get(path)) is None:
             new.append(path)
         else:
             yield path, np.frombuffer(kept, record)
-    embedded = analyse(
-        encoder,
-        new,
-        windowing,
-        lambda clips: generator.embed([clip.values for clip in clips]).numpy(),
-        generator.batch_size,
-    )
-    for path, windows in zip(track(new, "Indexing"), embedded, strict=True):
+    for path, windows in zip(track(new, "Indexing"), embed(new), strict=True):
         try:
             moments = np.fromiter(windows, record)
         except SimtlError as error:
             on_error(error)
         else:
-            memory.keep(path, moments.tobytes())
+            cache.put(path, moments.tobytes())
             yield path, moments
 
 

@@ -1,24 +1,26 @@
 """Recordings of any length through a model, window by window."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby, islice
-from pathlib import Path
+from itertools import groupby
 from typing import TypeVar
 
-from simtl.audio import Samples, stream_audio
+from simtl.captioning.pipeline import Input, Source, process, read_chunks
 from simtl.captioning.results import Cue
-from simtl.captioning.windows import Windowing, amplify, fill_out, find_windows
+from simtl.captioning.windows import Window, Windowing, amplify, fill_out, find_windows
+from simtl.captioning.workers import Workers
 from simtl.encoders import AudioEncoder, Frames
 from simtl.errors import SimtlError
 
 Result = TypeVar("Result")
-Source = Path | Samples | SimtlError  # samples are mono, at the encoder's rate
 Timed = tuple[float, float, Result]
-CHUNK = 1 << 16  # samples
+# A recording's number, with a window, with what is wrong, or with None for its end.
+Event = tuple[int, Window | SimtlError | None]
+Tag = tuple[int, tuple[float, float] | SimtlError | None]
 
 
-def analyse(
+def process_windows(
     encoder: AudioEncoder,
+    workers: Workers,
     sources: Iterable[Source],
     windowing: Windowing,
     compute: Callable[[Sequence[Frames]], Iterable[Result]],
@@ -32,41 +34,35 @@ def analyse(
     """
     rate = encoder.sample_rate
     length = round(min(shortest, windowing.window) * rate)
+    if not encoder.reads_audio:
+        raise SimtlError("this model reads precomputed features, not sound: caption whole clips")
 
-    def heard() -> Iterator[tuple[int, Timed[Frames] | SimtlError | None]]:
+    def events() -> Iterator[Event]:
         for number, source in enumerate(sources):
             try:
-                for start, end, samples in find_windows(_chunks(source, rate), rate, windowing):
-                    yield number, (start, end, encoder.hear(fill_out(amplify(samples), length)))
-                yield number, None  # the end, so that a silent recording has its turn too
+                for window in find_windows(read_chunks(source, rate, timed=True), rate, windowing):
+                    yield number, window
+                yield number, None  # so that a silent recording has its turn too
             except SimtlError as error:
                 yield number, SimtlError(str(error))  # a traceback would keep samples alive
 
-    def computed() -> Iterator[tuple[int, Timed[Result] | SimtlError | None]]:
-        waiting = heard()
-        while batch := list(islice(waiting, batch_size)):
-            results = iter(compute([item[2] for _, item in batch if isinstance(item, tuple)]))
-            for number, item in batch:
-                yield number, (*item[:2], next(results)) if isinstance(item, tuple) else item
+    def read(event: Event) -> tuple[Tag, Input]:
+        number, window = event
+        if not isinstance(window, Window):
+            return (number, window), None
+        return (number, (window.start, window.end)), fill_out(amplify(window.samples), length)
 
-    def unpack(items: Iterable[Timed[Result] | SimtlError | None]) -> Iterator[Timed[Result]]:
-        for item in items:
-            if isinstance(item, SimtlError):
-                raise item
-            if item is None:
+    def unpack(own: Iterable[tuple[Tag, Result | None]]) -> Iterator[Timed[Result]]:
+        for (_, span), result in own:
+            if isinstance(span, SimtlError):
+                raise span
+            if span is None or result is None:
                 return  # without waiting for the next batch
-            yield item
+            yield *span, result
 
-    for _, own in groupby(computed(), lambda pair: pair[0]):
-        yield unpack(item for _, item in own)
-
-
-def _chunks(source: Source, rate: int) -> Iterable[Samples]:
-    if isinstance(source, SimtlError):
-        raise source
-    if isinstance(source, Path):
-        return stream_audio(source, rate, timed=True)
-    return (source[start : start + CHUNK] for start in range(0, len(source), CHUNK))
+    results = process(encoder, workers, events(), read, compute, batch_size)
+    for _, own in groupby(results, lambda pair: pair[0][0]):
+        yield unpack(own)
 
 
 def merge(cues: Iterable[Cue]) -> Iterator[Cue]:

@@ -2,14 +2,21 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import chain, groupby
 from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from simtl.audio import Samples
-from simtl.captioning.activity import TICKS_A_SECOND, Activity, Tick, decibels, detect_activity
+from simtl.captioning.activity import (
+    LOUD_DB,
+    TICKS_A_SECOND,
+    Activity,
+    Tick,
+    decibels,
+    detect_activity,
+)
 from simtl.settings import Checked, setting
 
 FAINTEST_DB = -40.0  # of full scale
@@ -36,6 +43,15 @@ def find_windows(chunks: Iterable[Samples], rate: int, windowing: Windowing) -> 
     for activity, run in groupby(labelled, itemgetter(1)):
         if activity is not Activity.NONE:
             yield from _split((tick for tick, _ in run), rate, windowing.window)
+
+
+def is_silent(chunks: Iterable[Samples], rate: int) -> bool:
+    """Whether a timeline would be empty. It reads no further than the first sound."""
+    first = next(chunks := iter(chunks))
+    if len(first) and decibels(float(first.var())) > LOUD_DB:
+        return False
+    labelled = detect_activity(chain([first], chunks), rate, Windowing().pause, None)
+    return all(activity is Activity.NONE for _, activity in labelled)
 
 
 def _split(ticks: Iterable[Tick], rate: int, window: float) -> Iterator[Window]:

@@ -1,22 +1,22 @@
 """`simtl caption`."""
 
+import io
 import os
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import astuple
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
 from simtl.cli import model_options as options
 from simtl.cli.failures import Failures
-from simtl.cli.output import check_output, open_output
 from simtl.errors import SimtlError
 from simtl.files import expand
+from simtl.files.receipts import check_rerun, save_with_receipt
 from simtl.progress import note, track
 
 if TYPE_CHECKING:
@@ -26,8 +26,14 @@ if TYPE_CHECKING:
 
 
 def caption(
-    paths: Annotated[list[Path], typer.Argument(help="Audio or video files, or folders of them.")],
-    model: options.ModelOption,
+    arguments: Annotated[
+        list[str],
+        typer.Argument(
+            help="Audio or video files, folders or manifests; and any decoding.KEY=VALUE.",
+            metavar="PATH...",
+        ),
+    ],
+    model: options.ModelsOption = None,
     form: Annotated[
         str | None,
         typer.Option(
@@ -43,6 +49,7 @@ def caption(
             "Run again to continue a stopped job.",
         ),
     ] = None,
+    overwrite: options.OverwriteOption = False,
     timeline: Annotated[
         bool, typer.Option("--timeline", help="Timed captions, as srt and vtt always are.")
     ] = False,
@@ -57,10 +64,13 @@ def caption(
     """Describe each recording in a sentence, or as a timeline."""
     from simtl.captioning import Captioner, load
     from simtl.captioning.formats import SUBTITLES, WRITERS, Layout
-    from simtl.captioning.jobs import caption_files, continue_files
-    from simtl.captioning.recordings import find_recordings, short_names
+    from simtl.captioning.jobs import caption_cache, caption_files, continue_files
+    from simtl.captioning.recordings import name_recordings, refuse_as_output
     from simtl.captioning.windows import Windowing
 
+    paths, decoding = options.split_decoding(arguments)
+    if not paths:
+        raise SimtlError("there is nothing to caption: give a file, a folder or a manifest")
     output = output and expand(output)
     suffix = output.suffix[1:].lower() if output else ""
     form = form.lower() if form else suffix if suffix in WRITERS else "text"
@@ -72,44 +82,65 @@ def caption(
         raise SimtlError("--window and --quiet-db shape a timeline: add --timeline")
     if subtitles and top > 1:
         raise SimtlError("a subtitle holds one caption: leave out --top, or use csv or jsonl")
-    if beams is not None and 0 < beams < top:
-        raise SimtlError(f"{beams} beams cannot find {top} captions: leave out --beams")
     windowing = Windowing(**settings) if layout.timed else None
 
     failures = Failures()
-    files = find_recordings(paths, failures.add)
-    many = len(files) > 1 or (output and output.is_dir())
-    targets = _subtitle_files(files, output, form) if subtitles and many else None
-    if targets is None:
-        check_output(output)
-    for target in targets or []:
-        check_output(target)
-    captioner = load(
-        model, device=device, precision=precision, beams=beams, encoder_weights=encoder_weights
-    )
-    if captioner.generator.decoding.beams < top:
-        decoding = replace(captioner.generator.decoding, beams=top)
-        captioner = Captioner(captioner.checkpoint, captioner.encoder, decoding)
+    files = list(names := name_recordings(paths, failures.add))
+    # Each output, and the recordings whose results it holds.
+    targets = {output: files} if output else {}
+    if subtitles and (len(files) > 1 or (output and output.is_dir())):
+        targets = _subtitle_files(files, output, form)
+    elif output:
+        refuse_as_output(output, [*paths, *files])
+    for target in targets:
+        check_rerun(target, overwrite)
 
-    results = (continue_files if output else caption_files)(captioner, files, windowing)
-    if output or not sys.stdout.isatty():  # on a terminal, the captions are the progress
-        results = track(results, "Captioning", len(files))
-    named = zip(short_names(files), results, strict=True)
-    if targets is None:
-        _write(named, output, form, layout, failures)
-    else:
-        for one, target in zip(named, targets, strict=True):
-            _write([one], target, form, layout, failures)
+    captioner = load(
+        options.models(model),
+        device=device,
+        precision=precision,
+        decoding=decoding,
+        beams=beams,
+        encoder_weights=encoder_weights,
+    )
+    if (usual := captioner.generator.decoding).beams < top:
+        if beams is not None or "beams" in decoding:
+            raise SimtlError(f"{usual.beams} beams cannot find {top} captions: leave out --beams")
+        wider = usual.updated({"beams": top})
+        captioner = Captioner(captioner.checkpoints, captioner.encoder, wider)
+
+    if not output:
+        results = caption_files(captioner, files, windowing)
+        if not sys.stdout.isatty():  # on a terminal, the captions are the progress
+            results = track(results, "Captioning", len(files))
+        _write(zip(names.values(), results, strict=True), sys.stdout, form, layout, failures)
+        raise typer.Exit(bool(failures.count))
+
+    cache = caption_cache(captioner, files, windowing)
+    jobs = {
+        target: [form, astuple(layout), [names[file] for file in own], cache.inputs(own)]
+        for target, own in targets.items()
+    }
+    for target, job in jobs.items():
+        check_rerun(target, overwrite, job)
+    results = track(continue_files(captioner, files, windowing, cache), "Captioning", len(files))
+    named = zip(names.values(), results, strict=True)
+    for target, job in jobs.items():
+        text = io.StringIO(newline="")
+        if _write(islice(named, len(targets[target])), text, form, layout, failures):
+            save_with_receipt(target, text.getvalue(), overwrite, job)
+    next(named, None)  # to its end, which closes the progress bar
     raise typer.Exit(bool(failures.count))
 
 
 def _write(
     files: Iterable[tuple[str, "Results"]],
-    output: Path | None,
+    stream: TextIO,
     form: str,
     layout: "Layout",
     failures: Failures,
-) -> None:
+) -> bool:
+    """Whether any recording could be read. If none could, nothing is written."""
     from simtl.captioning.formats import WRITERS
 
     silent = []
@@ -120,22 +151,22 @@ def _write(
             try:
                 for result in results:
                     yield name, result
-                    sys.stdout.flush()
+                    stream.flush()
             except SimtlError as error:
                 failures.add(error)
                 continue
             if result is None:
                 silent.append(name)
-                note(f"{name} is silent, so it has no captions: if it is faint, lower --quiet-db")
+                note(f"{name} is silent, so it has no captions: --quiet-db -90 takes in faint hiss")
 
     rows = good()
     first = list(islice(rows, 1))
-    if first or silent:  # with nothing to show, earlier results stay
-        with open_output(output) if output else nullcontext(sys.stdout) as stream:
-            WRITERS[form](chain(first, rows), stream, layout)
+    if first or silent:
+        WRITERS[form](chain(first, rows), stream, layout)
+    return bool(first or silent)
 
 
-def _subtitle_files(files: list[Path], folder: Path | None, form: str) -> list[Path]:
+def _subtitle_files(files: list[Path], folder: Path | None, form: str) -> dict[Path, list[Path]]:
     """Laid out as the recordings are, and named as players expect: film.srt for film.mp4."""
     if folder is None or (not folder.is_dir() and (folder.exists() or folder.suffix)):
         raise SimtlError(f"each of {len(files)} recordings needs its own {form}: give -o a folder")
@@ -144,6 +175,7 @@ def _subtitle_files(files: list[Path], folder: Path | None, form: str) -> list[P
     inside = folder.absolute()
     if all(path.is_relative_to(inside) for path in paths):  # then each lies beside its recording
         root = str(inside)
-    stems = Counter(path.with_suffix("") for path in paths)
+    stems = Counter(chain(paths, (path.with_suffix("") for path in paths)))
     unique = (path if stems[path.with_suffix("")] > 1 else path.with_suffix("") for path in paths)
-    return [folder / f"{path.relative_to(root)}.{form}" for path in unique]
+    names = (folder / f"{path.relative_to(root)}.{form}" for path in unique)
+    return {name: [file] for name, file in zip(names, files, strict=True)}

@@ -9,16 +9,22 @@ import typer
 
 from simtl.cli import model_options as options
 from simtl.cli.failures import Failures
+from simtl.errors import SimtlError
+from simtl.files.receipts import check_rerun, save_with_receipt
 from simtl.progress import note, printable
 
 
 def search(
-    paths: Annotated[list[Path], typer.Argument(help="Folders, or audio or video files.")],
+    paths: Annotated[
+        list[Path], typer.Argument(help="Audio or video files, folders or manifests.")
+    ],
     query: Annotated[str, typer.Argument(help='What to find, in quotes: "glass breaking".')],
-    model: options.ModelOption,
+    model: options.ModelsOption = None,
     top: Annotated[int, typer.Option(min=1, help="How many matches to list.")] = 10,
     per_file: Annotated[int, typer.Option(min=1, help="The most moments from one file.")] = 1,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Write to a file.")] = None,
+    overwrite: options.OverwriteOption = False,
     window: options.WindowOption = None,
     quiet_db: options.QuietOption = None,
     device: options.DeviceOption = "auto",
@@ -31,22 +37,40 @@ def search(
     """Find the files and moments that sound like a description."""
     from simtl.captioning import load
     from simtl.captioning.formats import clock
+    from simtl.captioning.recordings import name_recordings, refuse_as_output
+    from simtl.captioning.windows import Windowing
 
+    if len(models := options.models(model)) > 1:
+        raise SimtlError("search compares one model's embeddings: give --model once")
+    failures, settings = Failures(), options.given(window=window, quiet_db=quiet_db)
+    windowing, files = Windowing(**settings), list(name_recordings(paths, failures.add))
+    if output:
+        refuse_as_output(output, [*paths, *files])
+        output, as_json = check_rerun(output, overwrite), as_json or output.suffix == ".json"
     captioner = load(
-        model,
+        models,
         device=device,
         precision=precision,
         encoder_weights=encoder_weights,
         text_encoder=text_encoder,
     )
-    failures, windowing = Failures(), options.given(window=window, quiet_db=quiet_db)
-    matches = captioner.search(paths, query, top, per_file, failures.add, **windowing)
+    if output:
+        inputs = [*map(str, files), captioner.search_cache(files, windowing).inputs(files)]
+        check_rerun(output, overwrite, job := [query, top, per_file, as_json, inputs])
+
+    matches = captioner.search(files, query, top, per_file, failures.add, **settings)
     if as_json:
-        print(json.dumps({"matches": [asdict(match) for match in matches]}, default=str))
+        lines = [json.dumps({"matches": [asdict(match) for match in matches]}, default=str)]
     else:
-        for match in matches:
-            times = clock(match.start), clock(match.end)
-            print(f"{match.score:.3f}", *times, printable(match.path), sep="\t")
+        lines = [
+            f"{match.score:.3f}\t{clock(match.start)}\t{clock(match.end)}\t{printable(match.path)}"
+            for match in matches
+        ]
+    text = "".join(f"{line}\n" for line in lines)
+    if not output:
+        print(text, end="")
+    elif matches or not failures.count:
+        save_with_receipt(output, text, overwrite, job)
     if not matches and not failures.count:
-        note("there is only silence to search: if the recordings are faint, lower --quiet-db")
+        note("there is only silence to search: --quiet-db -90 takes in faint hiss")
     raise typer.Exit(bool(failures.count))

@@ -8,8 +8,9 @@ import torch
 import simtl
 from simtl.audio import read_audio, write_audio
 from simtl.captioning import CaptionError
+from simtl.captioning.clips import MOST_FRAMES, average_down
 from simtl.checkpoint import normalise
-from simtl.encoders import FeatureCache
+from simtl.encoders import FeatureCache, Frames, resample_steps
 from simtl.evaluation.testing import caption_cached
 from simtl.manifest import read_manifest
 from tests import toy
@@ -48,9 +49,43 @@ def test_a_clip_through_the_cache_and_straight_from_the_file_gets_the_same_capti
     assert cached == [caption.text for caption in captioner.caption(c.path for c in unseen)]
 
 
-@pytest.mark.parametrize("seconds", [0.05, 0.1, 29, 600])
+@pytest.mark.parametrize("seconds", [0.05, 0.1, 29, 100])
 def test_clips_of_any_length_are_captioned(captioner, seconds):
     assert captioner.caption(toy.sound("low", seconds=seconds), toy.RATE).text
+
+
+@pytest.mark.parametrize("seconds", [1, 70])
+@pytest.mark.parametrize(("offset", "hiss"), [(0, 0), (0.1, 0), (0, 3e-5), (0, 1e-3)])
+def test_silence_is_called_silence(captioner, seconds, offset, hiss):
+    samples = np.random.default_rng(0).normal(offset, hiss, seconds * toy.RATE)
+    assert captioner.caption(samples, toy.RATE).text == "silence"
+
+
+@pytest.mark.parametrize("before", [0, 65])
+def test_a_faint_or_late_sound_is_not_silence(captioner, before):
+    samples = np.concatenate([np.zeros(before * toy.RATE), toy.sound("low") / 1000])
+    assert captioner.caption(samples, toy.RATE).text != "silence"
+
+
+def test_features_are_the_encoders_frames(captioner, unseen):
+    frames, cached = captioner.features(unseen[0].path), FeatureCache(captioner.encoder)
+    assert torch.equal(frames.values, cached.get(unseen[0].path).values)
+    assert frames.times.tolist() == pytest.approx(np.arange(0.05, 1, 0.1))
+    assert len(captioner.features([clip.path for clip in unseen[:2]])) == 2
+
+
+def test_a_streamed_recording_is_embedded_as_its_whole_frames_are(captioner):
+    samples = np.concatenate([toy.sound("low", seconds=40), toy.sound("high", seconds=35)])
+    whole = captioner.generator.embed([captioner.features(samples, toy.RATE).values])[0]
+    assert torch.equal(captioner.embed_audio(samples, toy.RATE), whole)
+
+
+def test_hours_of_frames_are_averaged_down_to_nearly_the_same_steps():
+    times = torch.arange(50_001) / 10
+    values = torch.stack([times / 5000, (times / 300).sin()], 1)
+    frames = average_down(map(Frames, values.split(300), times.split(300)))
+    assert MOST_FRAMES // 2 <= len(frames.times) <= MOST_FRAMES
+    assert torch.allclose(resample_steps(frames.values, 32), resample_steps(values, 32), atol=0.01)
 
 
 def test_a_home_path_is_expanded(captioner, tmp_path, monkeypatch):

@@ -26,8 +26,8 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def heard(captioner, monkeypatch):
     """One entry for each window that goes through the audio encoder."""
-    calls, hear = [], captioner.encoder.hear
-    monkeypatch.setattr(captioner.encoder, "hear", lambda s: calls.append(len(s)) or hear(s))
+    calls, hear = [], captioner.encoder.encode
+    monkeypatch.setattr(captioner.encoder, "encode", lambda s: calls.append(len(s)) or hear(s))
     return calls
 
 
@@ -69,7 +69,7 @@ def test_a_damaged_index_is_made_again(captioner, folder, tmp_path):
 
 def test_embeddings_are_the_states_that_training_contrasts(captioner):
     samples = toy.sound("low").astype("float32")
-    frames = captioner.encoder.hear(samples).values
+    frames = captioner.encoder.encode(samples).values
     [tokens] = captioner.text_encoder.encode(["something hums deep and low"])
     steps = (resample_steps(x, captioner.config.model.steps)[None] for x in (frames, tokens))
     _, states = captioner.checkpoint.model(*steps, Training())
@@ -86,7 +86,7 @@ def test_a_model_without_its_text_encoder_captions_but_says_it_cannot_search(cap
     record = captioner.config.text_encoder
     for other, message in [
         (None, "no text branch, so it cannot search"),
-        (replace(record, fingerprint="other"), "another text encoder"),
+        (replace(record, fingerprint="other"), "trained on other"),
         (replace(record, name=str(folder / "moved")), "give --text-encoder"),
     ]:
         model = with_text_encoder(captioner, other)

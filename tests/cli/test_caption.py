@@ -50,15 +50,22 @@ def test_files_of_one_name_stay_apart_and_evaluate_joins_them(
     assert json.loads(result.out)["clips"] == 21
 
 
-def test_output_replaces_earlier_captions_but_never_a_users_file(cli, toy_model, folder):
-    for precious in (folder / NAMES[0], folder / "notes.txt"):
-        before = precious.read_bytes()
-        assert cli("caption", "--model", toy_model, folder, "-o", precious).status == 1
-        assert precious.read_bytes() == before
-    out = folder / "out.txt"
-    assert [cli("caption", "--model", toy_model, folder, "-o", out).status for _ in "12"] == [0, 0]
-    assert cli("caption", "--model", toy_model, "gone.wav", "-o", out).status == 1
-    assert len(out.read_text().splitlines()) == len(NAMES)
+def test_a_manifest_without_captions_is_captioned_under_its_own_names(cli, toy_model, folder):
+    (folder.parent / "clips.csv").write_text("file_name\nin/=1+1.wav\nin/gone.wav\n")
+    result = cli("caption", "--model", toy_model, folder.parent / "clips.csv", "--format=csv")
+    assert [row[0] for row in csv.reader(io.StringIO(result.out))] == ["file_name", "in/=1+1.wav"]
+    assert (result.status, result.err.count("gone.wav does not exist")) == (1, 1)
+
+
+def test_files_that_are_not_audio_are_counted(cli, toy_model, folder):
+    result = cli("caption", "--model", toy_model, folder)
+    assert (result.status, len(result.out.splitlines())) == (0, len(NAMES))
+    assert result.err.startswith("skipped 1 ") and "notes.txt" in result.err
+
+
+def test_decoding_settings_stand_among_the_paths(cli, toy_model, folder):
+    result = cli("caption", "--model", toy_model, "decoding.max_tokens=2", folder / NAMES[0])
+    assert len(result.out.split("\t")[1].split()) == 2
 
 
 def test_a_file_name_cannot_drive_the_terminal(cli, toy_model, folder):

@@ -3,11 +3,11 @@ import shutil
 import sys
 
 import pytest
+import torch
 from safetensors.torch import load_file, save_file
 
 from simtl.audio import write_audio
 from simtl.captioning import generator
-from simtl.cli.output import open_output
 from simtl.encoders import AudioEncoder
 from tests import toy
 from tests.recordings import dialogue, kind_of, recording
@@ -25,34 +25,33 @@ def caption(cli, toy_model, tmp_path, monkeypatch):
 
 @pytest.fixture
 def heard(monkeypatch):
-    """Counts what the encoder hears, two clips to a batch, and calls `then` before each."""
+    """Counts the clips that one worker encodes, two to a batch, and calls `then` before each."""
 
-    def hear(self, *args):
-        hear.count += 1
-        hear.then()
+    def encode(self, *args):
+        encode.count += 1
+        encode.then()
         return original(self, *args)
 
-    original, hear.count, hear.then = AudioEncoder.hear, 0, lambda: None
-    monkeypatch.setattr(AudioEncoder, "hear", hear)
+    original, encode.count, encode.then = AudioEncoder.encode, 0, lambda: None
+    monkeypatch.setattr(AudioEncoder, "encode", encode)
     monkeypatch.setitem(generator.ROWS_AT_ONCE, "cpu", 8)
-    return hear
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    return encode
 
 
 @pytest.mark.parametrize("options", [[], ["--format=csv"], ["--timeline", "--top=2"]])
-def test_a_stopped_job_has_written_what_it_had_and_goes_on_from_there(
+def test_a_stopped_job_leaves_no_output_and_goes_on_from_where_it_was(
     caption, heard, tmp_path, options
 ):
-    whole, out, on_disk = caption("in", *options).out, tmp_path / "out.txt", []
+    whole, out = caption("in", *options).out, tmp_path / "results" / "out.txt"
 
     def interrupt():
         if heard.count == 5:
-            on_disk.append(out.read_text())
             raise KeyboardInterrupt
 
     heard.count, heard.then = 0, interrupt
     assert caption("in", "-o", out, *options).status != 0
-    assert "1.wav" in on_disk[0]
-    assert whole.startswith(on_disk[0])
+    assert not out.parent.exists()
     result = caption("in", "-o", out, *options)
     assert (result.status, heard.count, out.read_text()) == (0, 5 + 2, whole)
     assert "4 of 6 files were captioned before" in result.err
@@ -63,7 +62,7 @@ def test_results_of_another_model_other_settings_or_other_sound_are_not_reused(
 ):
     def redone(*options, **model):
         heard.count = 0
-        assert caption("in", "-o", "out.jsonl", *options, **model).status == 0
+        assert caption("in", "-o", "out.jsonl", "--overwrite", *options, **model).status == 0
         return heard.count
 
     model = shutil.copytree(toy_model, tmp_path / "model")
@@ -83,23 +82,59 @@ def test_results_of_another_model_other_settings_or_other_sound_are_not_reused(
     assert [kind_of(row["caption_predicted"]) for row in rows] == ["high", *["low"] * 4]
 
 
-@pytest.mark.parametrize("name", ["story.srt", "story.vtt"])
-def test_subtitles_are_replaced_until_someone_edits_them(caption, tmp_path, name):
-    assert [caption("story.wav", "-o", name).status for _ in "12"] == [0, 0]
-    edited = (tmp_path / name).read_text().replace("whistle", "referee")
-    (tmp_path / name).write_text(edited)
-    assert "was edited since" in caption("story.wav", "-o", name).err
-    assert (tmp_path / name).read_text() == edited
-    assert [row[0] for row in dialogue(name)] == ["0:00:02.00", "0:00:07.00"]
+@pytest.mark.parametrize("name", ["story.srt", "story.vtt", "story.csv", "story.jsonl"])
+def test_a_rerun_is_harmless_and_an_edit_is_kept(caption, heard, tmp_path, name):
+    assert [caption("story.wav", "--timeline", "-o", name).status for _ in "12"] == [0, 0]
+    first = (tmp_path / name).read_text()
+    (tmp_path / name).write_text(edited := first.replace("whistle", "referee"))
+    assert "add --overwrite" in caption("story.wav", "--timeline", "-o", name).err
+    assert (tmp_path / name).read_text() == edited != first
+    assert caption("story.wav", "--timeline", "-o", name, "--overwrite").status == 0
+    assert ((tmp_path / name).read_text(), heard.count) == (first, 2)
 
 
-def test_a_users_table_of_captions_and_a_running_jobs_file_are_left_alone(caption, tmp_path):
-    (tmp_path / "mine.tsv").write_text("dog.wav\tA dog barks\n")
-    assert "not written by simtl" in caption("in", "-o", "mine.tsv").err
-    with open_output(tmp_path / "busy.txt") as stream:
-        stream.write("so far\n")
-        assert "another simtl is writing" in caption("in", "-o", "busy.txt").err
-    assert (tmp_path / "busy.txt").read_text() == "so far\n"
+def test_ffmpeg_reads_the_subtitles(caption):
+    caption("story.wav", "-o", "story.srt")
+    assert [row[0] for row in dialogue("story.srt")] == ["0:00:02.00", "0:00:07.00"]
+
+
+def test_other_results_are_refused_before_any_work(caption, heard, tmp_path):
+    (tmp_path / "theirs.csv").write_text("file_name,caption_predicted\n0.wav,a dog barks\n")
+    assert "add --overwrite" in caption("in", "-o", "theirs.csv", model="not/even/opened").err
+    assert caption("in", "-o", "ours.csv").status == 0
+    before, heard.count = (tmp_path / "ours.csv").read_text(), 0
+    for other in (["in", "story.wav"], ["in/0"], ["in", "--beams=2"], ["in", "--format=text"]):
+        assert "add --overwrite" in caption(*other, "-o", "ours.csv").err
+    assert caption("gone.wav", "-o", "ours.csv", "--overwrite").status == 1
+    assert ((tmp_path / "ours.csv").read_text(), heard.count) == (before, 0)
+
+
+def test_not_even_overwrite_replaces_an_input(caption, tmp_path):
+    before = (tmp_path / "in/0/0.wav").read_bytes()
+    assert "one of the inputs" in caption("in", "-o", "in/1/../0/0.wav", "--overwrite").err
+    assert (tmp_path / "in/0/0.wav").read_bytes() == before
+
+
+def test_a_damaged_recording_gets_no_half_of_its_subtitles(caption, tmp_path):
+    write_audio(path := tmp_path / "a.flac", recording([("low", 1), (None, 40)]), toy.RATE)
+    path.write_bytes(path.read_bytes()[:-20_000])
+    assert "cut short" in caption(path, "-o", "a.srt").err
+    assert not (tmp_path / "a.srt").exists()
+
+
+def test_a_cache_that_cannot_be_written_stops_nothing(caption, tmp_path, monkeypatch):
+    monkeypatch.setenv("SIMTL_CACHE", str(tmp_path / "story.wav" / "cache"))
+    assert caption("in", "-o", "out.txt").status == 0
+    assert (tmp_path / "out.txt").read_text() == caption("in").out
+
+
+def test_search_writes_under_the_same_rule(caption, cli, toy_model, tmp_path):
+    def search(query, *options):
+        return cli("search", "--model", toy_model, "story.wav", query, *options)
+
+    assert [search("a low tone", "-o", "found.json").status for _ in "12"] == [0, 0]
+    assert "add --overwrite" in search("a whistle", "-o", "found.json").err
+    assert (tmp_path / "found.json").read_text() == search("a low tone", "--json").out
 
 
 def test_each_recording_of_a_folder_gets_its_own_subtitles(caption, tmp_path):
@@ -139,6 +174,8 @@ def test_silence_is_said_to_be_silent(caption):
         (["-o", "all.srt"], "give -o a folder"),
         (["--format=vtt", "--top=2"], "leave out --top"),
         (["--top=3", "--beams=2"], "leave out --beams"),
+        (["--beams=2", "decoding.beams=3"], "give it once"),
+        (["decoding.bems=3"], "no such setting as 'decoding.bems'"),
         (["--window=5"], "add --timeline"),
         (["--timeline", "--window=0"], "window=0.0 is out of range"),
     ],
