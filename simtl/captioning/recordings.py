@@ -15,7 +15,9 @@ MANIFEST_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl")
 Paths = Iterable[str | os.PathLike[str]]
 
 
-def name_recordings(paths: Paths, on_error: Callable[[SimtlError], None]) -> dict[Path, str]:
+def name_recordings(
+    paths: Paths, on_error: Callable[[SimtlError], None], clip_column: str | None = None
+) -> dict[Path, str]:
     """The files named, the audio in the folders named and the clips of manifests, once each.
 
     A manifest's clip keeps the name that it has there. Any other file goes by its own name, as
@@ -27,7 +29,7 @@ def name_recordings(paths: Paths, on_error: Callable[[SimtlError], None]) -> dic
         if os.path.isdir(path):  # noqa: PTH112 (Path's raises for a name that is too long)
             found = {file: file.name for file in find_audio(path, skipped)}
         elif path.suffix.lower() in MANIFEST_SUFFIXES:
-            found = {clip.path: clip.name for clip in read_manifest(path)}
+            found = {clip.path: clip.name for clip in read_manifest(path, clip_column)}
         else:
             found = {path: path.name}
         names |= found

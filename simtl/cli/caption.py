@@ -14,6 +14,7 @@ import typer
 
 from simtl.cli import model_options as options
 from simtl.cli.failures import Failures
+from simtl.cli.table_options import ClipColumnOption
 from simtl.errors import SimtlError
 from simtl.files import expand
 from simtl.files.receipts import check_rerun, save_with_receipt
@@ -54,6 +55,7 @@ def caption(
         bool, typer.Option("--timeline", help="Timed captions, as srt and vtt always are.")
     ] = False,
     top: Annotated[int, typer.Option(min=1, help="Give this many captions, with scores.")] = 1,
+    clip_column: ClipColumnOption = None,
     window: options.WindowOption = None,
     quiet_db: options.QuietOption = None,
     device: options.DeviceOption = "auto",
@@ -85,7 +87,7 @@ def caption(
     windowing = Windowing(**settings) if layout.timed else None
 
     failures = Failures()
-    files = list(names := name_recordings(paths, failures.add))
+    files = list(names := name_recordings(paths, failures.add, clip_column))
     # Each output, and the recordings whose results it holds.
     targets = {output: files} if output else {}
     if subtitles and (len(files) > 1 or (output and output.is_dir())):

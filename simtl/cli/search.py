@@ -9,6 +9,7 @@ import typer
 
 from simtl.cli import model_options as options
 from simtl.cli.failures import Failures
+from simtl.cli.table_options import ClipColumnOption
 from simtl.errors import SimtlError
 from simtl.files.receipts import check_rerun, save_with_receipt
 from simtl.progress import note, printable
@@ -25,6 +26,7 @@ def search(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write to a file.")] = None,
     overwrite: options.OverwriteOption = False,
+    clip_column: ClipColumnOption = None,
     window: options.WindowOption = None,
     quiet_db: options.QuietOption = None,
     device: options.DeviceOption = "auto",
@@ -43,7 +45,10 @@ def search(
     if len(models := options.models(model)) > 1:
         raise SimtlError("search compares one model's embeddings: give --model once")
     failures, settings = Failures(), options.given(window=window, quiet_db=quiet_db)
-    windowing, files = Windowing(**settings), list(name_recordings(paths, failures.add))
+    windowing, files = (
+        Windowing(**settings),
+        list(name_recordings(paths, failures.add, clip_column)),
+    )
     if output:
         refuse_as_output(output, [*paths, *files])
         output, as_json = check_rerun(output, overwrite), as_json or output.suffix == ".json"
