@@ -7,7 +7,7 @@ import numpy as np
 
 from simtl.audio import write_audio
 from simtl.data.mixing import SECONDS, draw_scene, render
-from simtl.data.sounds import Recordings, SoundSource, Synthesiser, split_sources
+from simtl.data.sounds import Recordings, SoundSource, Synthesiser
 from simtl.errors import SimtlError, some_of
 from simtl.files import expand
 from simtl.files.downloads import require_space, writing
@@ -17,6 +17,7 @@ from simtl.manifest import (
     hold_out_validation,
     missing_audio,
     read_manifest,
+    split_sources,
     write_manifest,
 )
 from simtl.manifest.writing import inert_path, inert_text, save_rows

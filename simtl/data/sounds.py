@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from simtl.audio import Samples, read_audio
 from simtl.data import synthesis
 from simtl.errors import SimtlError
-from simtl.manifest import SPLITS, Clip, with_splits
+from simtl.manifest import Clip
 from simtl.progress import note
 
 FRAMES_PER_SECOND = 50
@@ -45,8 +45,8 @@ def loudest_part(samples: synthesis.Wave, rate: int, seconds: float) -> Samples:
     if len(frames) > most:
         start = int(np.convolve(power(frames), np.ones(most), "valid").argmax())
         frames = frames[start : start + most]
-    heard = np.flatnonzero(audible(frames))
-    return frames[heard[0] : heard[-1] + 1] if len(heard) else frames[:0]
+    loud = np.flatnonzero(audible(frames))
+    return frames[loud[0] : loud[-1] + 1] if len(loud) else frames[:0]
 
 
 class SoundSource(Protocol):
@@ -108,17 +108,3 @@ class Recordings:
 
 def _words(label: str) -> str:
     return " ".join(label.replace("_", " ").lower().split())
-
-
-def split_sources(clips: Sequence[Clip], seed: int) -> list[Clip]:
-    """Give each clip a split, such that no source recording (group) is heard in two."""
-    if not any(clip.split for clip in clips):
-        # Shorter first, so that fold 10 follows fold 9.
-        folds = sorted({clip.fold for clip in clips if clip.fold}, key=lambda f: (len(f), f))
-        held_out = dict(zip(folds[:0:-1], ("test", "val"), strict=False))
-        if held_out:
-            clips = [replace(clip, split=held_out.get(clip.fold or "", "train")) for clip in clips]
-    clips = with_splits(clips, seed)
-    # Published folds share a few recordings (four in ESC-50). The held-out side keeps them.
-    home = {clip.group: split for split in SPLITS for clip in clips if clip.split == split}
-    return [clip for clip in clips if not clip.group or clip.split == home[clip.group]]

@@ -6,9 +6,8 @@ import pytest
 
 from simtl.audio import read_audio, write_audio
 from simtl.data import compose_scenes, synthesis
-from simtl.data.sounds import split_sources
 from simtl.errors import SimtlError
-from simtl.manifest import read_manifest
+from simtl.manifest import read_manifest, split_sources
 
 HERTZ = {"low_hum": 300, "Whistle": 1500, "squeak": 4000}
 
