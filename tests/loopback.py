@@ -17,6 +17,12 @@ class Handler(BaseHTTPRequestHandler):
         server, name = self.server, urlsplit(self.path).path.lstrip("/")
         start = int(self.headers.get("Range", "bytes=0-")[6:-1])
         server.requests.append((name, start))
+        if self.headers.get("User-Agent", "").startswith(server.refused_agents):
+            return self.send_error(403)
+        if time.monotonic() < server.closed_until:
+            self.send_response(429)
+            self.send_header("Retry-After", server.retry_after)
+            return self.end_headers()
         start = start if server.honours_ranges else 0
         content = server.files.get(name)
         if server.refusals or content is None:
@@ -25,6 +31,9 @@ class Handler(BaseHTTPRequestHandler):
             return self.send_error(416)
         self.send_response(206 if start else 200)
         self.send_header("Content-Length", str(len(content) - start))
+        if start:
+            self.send_header("Content-Range", f"bytes {start}-{len(content) - 1}/{len(content)}")
+        self.send_header("ETag", f'"{md5(content)}"')
         self.end_headers()
         body = content[start : server.cut_at.get(name)][: server.bytes_per_connection]
         step = 1 if server.seconds_per_byte else len(content) + 1
@@ -45,6 +54,8 @@ class Server(ThreadingHTTPServer):
         self.files = files  # path without its first slash: bytes
         self.requests = []  # (path, first byte asked for)
         self.refusals = []  # statuses to answer with first
+        self.refused_agents = ()  # by how they start
+        self.closed_until, self.retry_after = 0, ""  # a rate limit, on the monotonic clock
         self.cut_at = {}  # path: the byte that is never reached
         self.bytes_per_connection = None
         self.seconds_per_byte = 0

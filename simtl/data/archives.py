@@ -2,14 +2,14 @@
 
 import errno
 import shutil
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import py7zr
 from py7zr.callbacks import ExtractCallback
 
 from simtl.errors import SimtlError
-from simtl.files.downloads import byte_bar, require_space
+from simtl.files.downloads import Show, byte_bar, require_space
 
 
 def unpack(archive: Path, names: Collection[str], folder: Path) -> None:
@@ -44,8 +44,8 @@ def _extract(archive: Path, names: Collection[str], staging: Path) -> list[str]:
                     sizes[member.filename] = member.uncompressed
             require_space(staging, sum(sizes.values()))
             if sizes:
-                with byte_bar(f"unpacking {archive.name}", sum(sizes.values())) as advance:
-                    contents.extract(staging, list(sizes), callback=_Progress(sizes, advance))
+                with byte_bar(f"unpacking {archive.name}") as show:
+                    contents.extract(staging, list(sizes), callback=_Progress(sizes, show))
             return list(sizes)
     except Exception as error:  # py7zr passes on whatever its parser and its decoders raise
         if isinstance(error, SimtlError) or _disk_fault(error):
@@ -61,11 +61,12 @@ def _disk_fault(error: Exception) -> bool:
 
 
 class _Progress(ExtractCallback):
-    def __init__(self, sizes: dict[str, int], advance: Callable[[int], None]) -> None:
-        self.sizes, self.advance = sizes, advance
+    def __init__(self, sizes: dict[str, int], show: Show) -> None:
+        self.sizes, self.show, self.done, self.total = sizes, show, 0, sum(sizes.values())
 
     def report_end(self, processing_file_path: str, wrote_bytes: str) -> None:
-        self.advance(self.sizes.get(processing_file_path, 0))
+        self.done += self.sizes.get(processing_file_path, 0)
+        self.show(self.done, self.total)
 
     def _ignore(self, *_: object, **__: object) -> None:
         pass

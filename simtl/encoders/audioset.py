@@ -10,7 +10,7 @@ from simtl.audio.mel import LogMel, SpecAugment
 from simtl.encoders.base import HEARD_AUDIOCAPS, AudioEncoder
 from simtl.encoders.weights import RANDOM, Tensors, load_random, load_weights, read_tensors
 from simtl.errors import SimtlError
-from simtl.files import cache_dir, expand
+from simtl.files import expand
 
 FILTERS = "logmel_extractor.melW"
 FRONT_END = ("spectrogram_extractor.", FILTERS)
@@ -65,9 +65,3 @@ class AudioSetEncoder(AudioEncoder):
             f"{path} has mel filters for {made_for or 'another sample rate or range'}, but "
             f"{self.kind} reads {self.sample_rate // 1000} kHz: give weights for that rate"
         )
-
-
-def download(url: str, name: str, checksum: str) -> Path:
-    from simtl.files.downloads import fetch  # slow to import, and weights from a path never need it
-
-    return fetch(url, cache_dir() / "weights" / name, checksum)

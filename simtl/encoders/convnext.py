@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from simtl.encoders.audioset import AudioSetEncoder, download
+from simtl.encoders.audioset import AudioSetEncoder
 from simtl.encoders.hub import model_file, weights_file
-from simtl.encoders.weights import Tensors
+from simtl.encoders.weights import Tensors, download
 from simtl.files import expand
 from simtl.files.digests import file_digests
 

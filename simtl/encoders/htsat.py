@@ -4,7 +4,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
-from filelock import FileLock
 from torch import Tensor
 
 from simtl.encoders.audioset import AudioSetEncoder
@@ -13,9 +12,8 @@ from simtl.encoders.hub import model_file, weights_file
 from simtl.encoders.swin import WIDTH, Block, Swin
 from simtl.encoders.weights import Tensors, read_tensors, under
 from simtl.errors import SimtlError
-from simtl.files import atomic, cache_dir
+from simtl.files import cache_dir
 from simtl.files.digests import file_digests
-from simtl.progress import note
 
 FILE = "HTSAT_AudioSet_Saved_1.ckpt"
 URL = "https://drive.google.com/uc?id=1OK8a5XuMVLyeVKF117L8pfxeZYdfSDZv"  # no checksum is published
@@ -37,28 +35,11 @@ DERIVED = ("attn_mask", "relative_position_index")  # follow from the geometry
 
 def published() -> Path:
     path = cache_dir() / "weights" / FILE
-    if not path.is_file():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_name(f".{FILE}.lock")):
-            if not path.is_file():
-                _download_from_drive(path)
-    return path
+    if path.is_file():
+        return path
+    from simtl.files.drive import fetch_from_drive  # slow to import
 
-
-def _download_from_drive(path: Path) -> None:
-    import gdown
-
-    note(f"downloading {URL}")
-    with atomic(path) as scratch:
-        try:
-            with scratch.open("wb") as file:
-                gdown.download(URL, file, quiet=True, use_cookies=False)
-            read_tensors(scratch)  # for want of a checksum: a cut file or a quota page won't open
-        except Exception as error:  # gdown's own errors, and those of its HTTP library
-            raise SimtlError(
-                f"{URL} did not give HTS-AT's checkpoint ({type(error).__name__}): run again, "
-                f"or download it in a browser and put it at {path}"
-            ) from error
+    return fetch_from_drive(URL, path, read_tensors)  # a cut file or a web page will not open
 
 
 class HTSAT(AudioSetEncoder):

@@ -13,8 +13,9 @@ import numpy as np
 
 from simtl.audio import Samples
 from simtl.encoders.precomputed import StoredFeatures
+from simtl.encoders.weights import download
 from simtl.errors import SimtlError, attempt
-from simtl.files import cache_dir, expand
+from simtl.files import expand
 
 SEGMENTS = "unbalanced_train_segments.csv"  # every AudioCaps clip is in this one
 URL = f"https://storage.googleapis.com/us_audioset/youtube_corpus/v1/csv/{SEGMENTS}"
@@ -38,7 +39,7 @@ class AudioSetLabels(StoredFeatures):
         super().__init__()
         self.columns = {label: column for column, label in enumerate(audioset_classes())}
         self.width = len(self.columns)
-        self.file = expand(weights).absolute() if weights else _download()
+        self.file = expand(weights).absolute() if weights else download(URL, SEGMENTS, None)
         try:
             self.labels = _read_segments(self.file)
         except SimtlError:
@@ -73,12 +74,6 @@ class AudioSetLabels(StoredFeatures):
             f"{path.name} has no labels in {self.file}: "
             "a clip's file name must start with the YouTube id of one of its rows"
         )
-
-
-def _download() -> Path:
-    from simtl.files.downloads import fetch  # slow to import, and a user's file never needs it
-
-    return fetch(URL, cache_dir() / "weights" / SEGMENTS, None)
 
 
 def _read_segments(path: Path) -> dict[str, str]:

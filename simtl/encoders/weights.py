@@ -3,7 +3,7 @@
 import hashlib
 import json
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from simtl.errors import SimtlError, some_of
+from simtl.files import cache_dir
 from simtl.files.digests import remembered
 
 RANDOM = "random"
@@ -23,6 +24,13 @@ SIGNS = {  # in a tensor's name, telling whose checkpoint it is
     "htsat": "tscam_conv.",
 }
 Tensors = dict[str, Tensor]
+
+
+def download(urls: str | Sequence[str], name: str, checksum: str | None) -> Path:
+    """Published weights, from the cache if they are there."""
+    from simtl.files.downloads import fetch  # slow to import, and weights from a path never need it
+
+    return fetch(urls, cache_dir() / "weights" / name, checksum)
 
 
 class _Ignored:

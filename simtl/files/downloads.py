@@ -4,7 +4,7 @@ import errno
 import shutil
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -19,28 +19,53 @@ from simtl.files.digests import file_digests
 from simtl.files.paths import expand
 from simtl.progress import note, printable
 
+Show = Callable[[int, int | None], None]
+
+AGENT = "simtl (audio captioning toolkit)"  # Zenodo refuses requests' own name, and a browser's
 PATIENCE_SECONDS = 30.0  # a connection that brings under LEAST_BYTES in this long is dropped
 LEAST_BYTES = 1024
 PAUSES = (1.0, 2.0, 4.0)  # seconds between attempts that get no further; then we give up
+RATE_LIMIT_SECONDS = 60.0  # the pause after a 429 that names none
+LONGEST_PAUSE_SECONDS = 600
+LOG_SECONDS = 30.0  # between lines of progress, where there is no terminal
 WORTH_RETRYING = {408, 429, 500, 502, 503, 504}
 
 
-class _Interrupted(Exception):
-    """A transfer stopped for a reason that may pass."""
+class _Failed(Exception):
+    """Why an address did not give the file."""
 
 
-def fetch(url: str, destination: Path, checksum: str | None) -> Path:
-    """Download `url` unless `destination` already matches `checksum` ("md5:..." or "sha256:...").
+class _Interrupted(_Failed):
+    """A transfer stopped for a reason that may pass, at the earliest after `pause` seconds."""
 
-    `destination` only ever appears complete and verified. Several processes may ask at once.
+    def __init__(self, cause: str, pause: float = 0) -> None:
+        super().__init__(cause)
+        self.pause = pause
+
+
+def fetch(urls: str | Sequence[str], destination: Path, checksum: str | None) -> Path:
+    """Download a file unless `destination` already matches `checksum` ("md5:..." or "sha256:...").
+
+    Several addresses are tried in turn. `destination` only ever appears complete and verified.
+    Several processes may ask at once.
     """
     destination = expand(destination)
     if is_intact(destination, checksum):
         return destination
+    urls, faults = [urls] if isinstance(urls, str) else urls, []
     with writing(destination):
-        if not is_intact(destination, checksum):
-            _download(url, destination, checksum)
-    return destination
+        if is_intact(destination, checksum):
+            return destination
+        for url in urls:
+            try:  # only the last address is worth waiting for
+                _download(url, destination, checksum, PAUSES if url == urls[-1] else ())
+                return destination
+            except _Failed as error:
+                faults.append(f"{url} could not be downloaded ({error})")
+    raise SimtlError(
+        f"{'; '.join(faults)}: check the connection and run again, "
+        f"or get the file another way and put it at {destination}"
+    )
 
 
 def is_intact(path: Path, checksum: str | None) -> bool:
@@ -70,8 +95,20 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def byte_bar(name: str, total: int | None, done: int = 0) -> Iterator[Callable[[int], None]]:
-    """A progress bar, where someone is watching. Yields the function that advances it."""
+def byte_bar(name: str) -> Iterator[Show]:
+    """Yields the function that shows the bytes done and their total: as a bar, or as log lines."""
+    logged = time.monotonic()
+
+    def log(done: int, total: int | None) -> None:
+        nonlocal logged
+        if time.monotonic() - logged >= LOG_SECONDS:
+            logged = time.monotonic()
+            of_total = f" of {total / 1e6:,.0f}" if total else ""
+            note(f"{name}: {done / 1e6:,.0f}{of_total} MB")
+
+    if not sys.stderr.isatty():
+        yield log
+        return
     with progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
@@ -80,10 +117,10 @@ def byte_bar(name: str, total: int | None, done: int = 0) -> Iterator[Callable[[
         progress.TimeRemainingColumn(),
         console=Console(stderr=True),
         transient=True,
-        disable=not sys.stderr.isatty(),
+        redirect_stdout=False,
     ) as bar:
-        task = bar.add_task(printable(name), total=total, completed=done)
-        yield lambda size: bar.advance(task, size)
+        task = bar.add_task(printable(name), total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
 def require_space(folder: Path, size: int) -> None:
@@ -93,64 +130,71 @@ def require_space(folder: Path, size: int) -> None:
         raise OSError(errno.ENOSPC, f"needs {size / 1e6:,.0f} MB, {free / 1e6:,.0f} MB are free")
 
 
-def _download(url: str, destination: Path, checksum: str | None) -> None:
+def _download(url: str, destination: Path, checksum: str | None, pauses: Sequence[float]) -> None:
     partial = destination.with_name(f".{destination.name}.partial")
     if checksum is None:
         partial.unlink(missing_ok=True)  # nothing could show that an old piece still belongs
     note(f"downloading {url}")
     # An old piece may be the fault, so a mismatch after one earns a second, clean try.
     for _ in range(2 if partial.exists() else 1):
-        _complete(url, partial, destination.name)
+        with byte_bar(destination.name) as show:
+            _complete(url, partial, pauses, show)
         if is_intact(partial, checksum):
             partial.replace(destination)
             return
         partial.unlink()
-    raise SimtlError(
-        f"{url}: the download does not match its checksum ({checksum}) and was discarded; "
-        "run again, and check for a proxy or login page if it persists"
-    )
+    raise _Failed(f"what came, perhaps a login page, does not match the checksum {checksum}")
 
 
-def _complete(url: str, partial: Path, name: str) -> None:
+def _complete(url: str, partial: Path, pauses: Sequence[float], show: Show) -> None:
     """Reconnect for as long as that gets further."""
-    furthest, pauses = _size(partial), list(PAUSES)
+    furthest, left = _size(partial), list(pauses)
     while True:
         try:
-            return _transfer(url, partial, name)
+            return _transfer(url, partial, show)
         except (_Interrupted, requests.RequestException, urllib3.exceptions.HTTPError) as error:
+            stop = error if isinstance(error, _Interrupted) else _Interrupted(type(error).__name__)
             if _size(partial) >= furthest + LEAST_BYTES:
-                furthest, pauses = _size(partial), list(PAUSES)
-            elif pauses:
-                time.sleep(pauses.pop(0))
+                furthest, left = _size(partial), list(pauses)
+            elif left:
+                if stop.pause:
+                    note(f"{url} answered {stop}: waiting {stop.pause:.0f} s")
+                time.sleep(max(left.pop(0), stop.pause))
             else:
-                cause = error if isinstance(error, _Interrupted) else type(error).__name__
-                raise SimtlError(
-                    f"{url}: could not be downloaded ({cause}); check the connection and run "
-                    f"again, or put the file at {partial.with_name(name)}"
-                ) from error
+                raise _Failed(str(stop)) from error
 
 
-def _transfer(url: str, partial: Path, name: str) -> None:
+def _transfer(url: str, partial: Path, show: Show) -> None:
     have = _size(partial)
-    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
+    headers = {"User-Agent": AGENT, "Accept-Encoding": "identity"}
+    headers |= {"Range": f"bytes={have}-"} if have else {}
     with requests.get(url, headers=headers, stream=True, timeout=PATIENCE_SECONDS) as response:
         status = response.status_code
         if status == 416 and have:  # nothing lies beyond what we hold
             return
         if status in WORTH_RETRYING:
-            raise _Interrupted(f"HTTP {status}")
+            raise _Interrupted(f"HTTP {status}", _pause_asked(response))
         if status not in (200, 206):
-            raise SimtlError(
-                f"{url}: the server answered HTTP {status}; "
-                f"get the file another way and put it at {partial.with_name(name)}"
-            )
+            raise _Failed(f"HTTP {status}")
         with partial.open("ab" if status == 206 else "wb", buffering=1 << 20) as file:
             length = response.headers.get("Content-Length", "")
             coming = int(length) if length.isdecimal() else 0
             require_space(partial.parent, coming)
-            with byte_bar(name, file.tell() + coming if coming else None, file.tell()) as advance:
-                for block in _blocks(response):
-                    advance(file.write(block))
+            total = file.tell() + coming if coming else None
+            for block in _blocks(response):
+                file.write(block)
+                show(file.tell(), total)
+
+
+def _pause_asked(response: requests.Response) -> float:
+    """The seconds that `Retry-After` gives, as a number or as a date."""
+    try:
+        pause = urllib3.Retry().parse_retry_after(response.headers.get("Retry-After", ""))
+    except urllib3.exceptions.InvalidHeader:
+        return RATE_LIMIT_SECONDS if response.status_code == 429 else 0
+    if pause > LONGEST_PAUSE_SECONDS:
+        raise _Failed(f"HTTP {response.status_code}, closed for {pause / 60:.0f} minutes or more")
+    return pause
 
 
 def _blocks(response: requests.Response) -> Iterator[bytes]:

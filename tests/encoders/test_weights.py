@@ -138,6 +138,7 @@ def test_fingerprints_in_users_checkpoints_stay_valid(cpu, htsat_file, encoder_n
 def test_htsat_comes_from_its_link_once_and_a_bad_download_is_not_kept(
     cpu, htsat_file, empty_cache, monkeypatch
 ):
+    monkeypatch.setattr("simtl.files.downloads.PAUSES", ())
     with serve({"ckpt": b"<html>Quota exceeded</html>"}) as server:
         monkeypatch.setattr(htsat, "URL", f"{server.url}/ckpt")
         with pytest.raises(SimtlError, match=f"put it at .*{htsat.FILE}"):

@@ -3,11 +3,14 @@ import hashlib
 import io
 import random
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
+from email.utils import formatdate
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import requests
 
 from simtl.errors import SimtlError
 from simtl.files import downloads
@@ -20,6 +23,7 @@ CONTENT = random.Random(0).randbytes(50_000)
 @pytest.fixture
 def server(monkeypatch):
     monkeypatch.setattr(downloads, "PAUSES", (0, 0))
+    monkeypatch.setattr(downloads, "RATE_LIMIT_SECONDS", 0)
     with serve({"file.bin": CONTENT}) as server:
         yield server
 
@@ -118,6 +122,48 @@ def test_a_busy_server_is_asked_again_and_a_missing_file_is_not(server, get):
         get()
     assert len(server.requests) == 1
     assert get() == CONTENT
+
+
+def test_a_server_that_refuses_anonymous_clients_as_zenodo_does(server, get):
+    server.refused_agents = ("python-requests", "Mozilla")
+    assert requests.get(f"{server.url}/file.bin").status_code == 403
+    assert get() == CONTENT
+
+
+@pytest.mark.parametrize("form", ["seconds", "date", "none"])
+def test_a_rate_limit_is_waited_out(server, get, monkeypatch, capsys, form):
+    def sleep(seconds):
+        server.closed_until -= seconds
+
+    monkeypatch.setattr(downloads, "RATE_LIMIT_SECONDS", 60)
+    monkeypatch.setattr(downloads, "time", SimpleNamespace(sleep=sleep, monotonic=time.monotonic))
+    forms = {"seconds": "59", "date": formatdate(time.time() + 60, usegmt=True), "none": ""}
+    server.closed_until, server.retry_after = time.monotonic() + 58, forms[form]
+    assert get() == CONTENT
+    assert len(server.requests) == 2 and "HTTP 429: waiting" in capsys.readouterr().err
+
+
+def test_a_pause_of_hours_is_reported_and_not_slept(server, get):
+    server.closed_until, server.retry_after = time.monotonic() + 7200, "7200"
+    with pytest.raises(SimtlError, match="closed for 120 minutes"):
+        get()
+
+
+def test_each_address_is_tried_until_one_gives_the_right_file(server, tmp_path):
+    server.files |= {"wrong": b"<html>Log in</html>", "cut": CONTENT}
+    server.cut_at["cut"] = 20_000
+    bad, path = [f"{server.url}/{name}" for name in ("gone", "wrong", "cut")], tmp_path / "a"
+    with pytest.raises(SimtlError, match=r"gone.*404.*wrong.*checksum.*cut.*put it at"):
+        fetch(bad, path, md5(CONTENT))
+    good = [f"{server.url}/file.bin", f"{server.url}/never"]
+    assert fetch(bad[2:] + good, path, md5(CONTENT)).read_bytes() == CONTENT
+    assert server.requests[-1] == ("file.bin", 20_000)
+
+
+def test_a_log_file_gets_lines_of_progress(get, capsys, monkeypatch):
+    monkeypatch.setattr(downloads, "LOG_SECONDS", 0)
+    get()
+    assert "file.bin: 0 of 0 MB" in capsys.readouterr().err
 
 
 def test_runs_that_start_together_download_once(server, get):
