@@ -17,6 +17,7 @@ class Handler(BaseHTTPRequestHandler):
         server, name = self.server, urlsplit(self.path).path.lstrip("/")
         start = int(self.headers.get("Range", "bytes=0-")[6:-1])
         server.requests.append((name, start))
+        server.cookies.add(self.headers.get("Cookie"))
         if self.headers.get("User-Agent", "").startswith(server.refused_agents):
             return self.send_error(403)
         if time.monotonic() < server.closed_until:
@@ -53,6 +54,7 @@ class Server(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files = files  # path without its first slash: bytes
         self.requests = []  # (path, first byte asked for)
+        self.cookies = set()
         self.refusals = []  # statuses to answer with first
         self.refused_agents = ()  # by how they start
         self.closed_until, self.retry_after = 0, ""  # a rate limit, on the monotonic clock

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from simtl.audio import find_audio
 from simtl.data.folders import dataset_folder, first_file
-from simtl.data.youtube import Excerpt, fetch_excerpts
+from simtl.data.youtube import Excerpt, fetch_excerpts, require_yt_dlp
 from simtl.errors import SimtlError
+from simtl.files import expand
 from simtl.files.downloads import fetch
 from simtl.manifest import SPLITS, Clip, Table, read_table
 from simtl.manifest.columns import audiocaps_name, identifier, row_captions
@@ -37,17 +38,25 @@ class _Entry:
 
 
 def prepare_audiocaps(
-    root: str | Path, offline: bool = False, version: int = 1, youtube: bool = False
+    root: str | Path,
+    offline: bool = False,
+    version: int = 1,
+    youtube: bool = False,
+    cookies: str | Path | None = None,
 ) -> list[Clip]:
     """Every clip that the caption files list, with or without its audio.
 
     Downloads the caption files that `root` lacks, unless `offline`. With `youtube`, also tries
-    to get each missing clip from there.
+    to get each missing clip from there, logged in by a browser's `cookies` file if there is one.
     """
     if version not in FOLDERS:
         raise SimtlError(f"AudioCaps has no version {version}: choose 1 or 2")
     if offline and youtube:
         raise SimtlError("YouTube cannot be reached offline: choose one of the two")
+    if cookies and not youtube:
+        raise SimtlError("the cookies are for YouTube: add --youtube")
+    if youtube:
+        require_yt_dlp()
     base = dataset_folder(root, "AUDIOCAPS", offline)
     entries = _entries(base, version, offline)
     paths = _locate(base, entries)
@@ -60,7 +69,8 @@ def prepare_audiocaps(
         if youtube and not found:
             wanted.append(Excerpt(entry.video, entry.start, path))
     if wanted:
-        fetch_excerpts(wanted[::-1], base / "audio")  # test clips first: they matter most
+        # Test clips first: they matter most.
+        fetch_excerpts(wanted[::-1], base / "audio", expand(cookies) if cookies else None)
     return clips
 
 

@@ -146,6 +146,7 @@ def serve_audiocaps(monkeypatch, audio_folder=None):
         write_audiocaps_audio(audio_folder)
     with serve(audiocaps_files()) as server:
         monkeypatch.setattr(audiocaps, "URL", f"{server.url}/{{folder}}/{{split}}.csv")
+        monkeypatch.setattr("simtl.data.youtube.SECONDS_A_VIDEO", 0)
         monkeypatch.setattr("simtl.data.youtube.URL", f"{server.url}/watch/{{video}}.wav")
         monkeypatch.setattr(downloads, "PAUSES", (0,))
         yield server

@@ -1,5 +1,6 @@
 import shutil
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,6 +19,8 @@ from tests.data.mirrors import (
 )
 
 HEADER = "audiocap_id,youtube_id,start_time,caption\n"
+PACE = youtube.SECONDS_A_VIDEO
+COOKIES = "# Netscape HTTP Cookie File\n127.0.0.1\tFALSE\t/\tFALSE\t0\tSID\tsecret\n"
 
 
 @pytest.fixture
@@ -145,7 +148,7 @@ def test_a_damaged_row_is_named(tmp_path, row, cause):
 
 
 def test_missing_clips_come_from_youtube_cut_to_their_ten_seconds(server, cli, tmp_path):
-    pytest.importorskip("yt_dlp")
+    pytest.importorskip("yt_dlp_ejs")
     write_audiocaps_audio(tmp_path / "root")
     shutil.rmtree(tmp_path / "root/audio_16000Hz/test")
     video = np.random.default_rng(0).uniform(-0.5, 0.5, 35 * 32000)
@@ -153,7 +156,9 @@ def test_missing_clips_come_from_youtube_cut_to_their_ten_seconds(server, cli, t
     for name in ("test0000001", "Ytest000003"):  # the second is too short; the third is gone
         server.files[f"watch/{name}.wav"] = (tmp_path / "video.wav").read_bytes()
 
-    result = cli("data", "audiocaps", tmp_path / "root", "--youtube")
+    (cookies := tmp_path / "cookies.txt").write_text(COOKIES)
+    result = cli("data", "audiocaps", tmp_path / "root", "--youtube", "--cookies", cookies)
+    assert "SID=secret" in server.cookies and cookies.read_text() == COOKIES
     assert result.status == 0 and "test: 1 of 3 clips have audio" in result.out
     excerpt = read_audio(tmp_path / "root/audio/test/test0000001_20.flac", 32000)
     np.testing.assert_allclose(excerpt, video[20 * 32000 : 30 * 32000], atol=1e-4)
@@ -162,24 +167,70 @@ def test_missing_clips_come_from_youtube_cut_to_their_ten_seconds(server, cli, t
     }
 
 
-def test_a_blocked_run_stops_and_the_next_tries_other_videos(server, tmp_path, monkeypatch):
-    tried = []
+@pytest.fixture
+def refuse_with(server, monkeypatch):
+    pytest.importorskip("yt_dlp_ejs")
 
-    def refuse(video, _):
-        tried.append(video)
-        raise SimtlError("blocked")
+    def patch(message):
+        def refuse(downloader, video, scratch):
+            tried.append(video)
+            raise SimtlError(message)
 
-    monkeypatch.setattr(youtube, "_download", refuse)
+        tried = []
+        monkeypatch.setattr(youtube, "_download", refuse)
+        return tried
+
+    return patch
+
+
+def test_a_failing_run_stops_and_the_next_tries_other_videos(refuse_with, tmp_path, monkeypatch):
+    tried = refuse_with("Video unavailable")
     monkeypatch.setattr(youtube, "MOST_FAILURES_IN_A_ROW", 4)
     for _ in range(3):
         prepare_audiocaps(tmp_path, youtube=True)
     assert len(set(tried[:10])) == 10 and tried[10:] == tried[:2]
 
 
-def test_youtube_without_the_extra_says_how_to_get_it(server, tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "yt_dlp", None)
-    with pytest.raises(SimtlError, match=r"pip install yt-dlp"):
+@pytest.mark.parametrize(
+    ("message", "advice"),
+    [
+        ("Video unavailable. This content isn't available, try again later.", "wait an hour"),
+        ("Sign in to confirm you're not a bot", "--cookies"),
+    ],
+)
+def test_a_block_stops_at_once_and_blames_no_video(refuse_with, tmp_path, capsys, message, advice):
+    tried = refuse_with(message)
+    for _ in range(2):
         prepare_audiocaps(tmp_path, youtube=True)
+    assert tried == [tried[0]] * 2 and advice in capsys.readouterr().err
+
+
+def test_videos_are_asked_for_at_300_an_hour(refuse_with, tmp_path, monkeypatch):
+    pauses = []
+    refuse_with("Video unavailable")
+    monkeypatch.setattr(youtube, "SECONDS_A_VIDEO", PACE)
+    monkeypatch.setattr(youtube, "time", SimpleNamespace(sleep=pauses.append, monotonic=lambda: 0))
+    prepare_audiocaps(tmp_path, youtube=True)
+    assert pauses == [0] + [3600 / 300] * 9
+
+
+@pytest.mark.parametrize("text", [None, "", "<html></html>", '[{"name": "SID"}]'])
+def test_a_wrong_cookies_file_is_named(refuse_with, tmp_path, text):
+    tried = refuse_with("Video unavailable")
+    if text is not None:
+        (tmp_path / "cookies.txt").write_text(text)
+    with pytest.raises(SimtlError, match=r"cookies\.txt.*Netscape"):
+        prepare_audiocaps(tmp_path, youtube=True, cookies=tmp_path / "cookies.txt")
+    assert tried == []
+
+
+@pytest.mark.parametrize("module", ["yt_dlp", "yt_dlp_ejs", "deno"])
+def test_youtube_without_the_extra_says_how_to_get_it(server, tmp_path, monkeypatch, module):
+    monkeypatch.setitem(sys.modules, module, None)
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(SimtlError, match=rf"{module}.*youtube"):
+        prepare_audiocaps(tmp_path, youtube=True)
+    assert server.requests == []
 
 
 def test_the_real_partial_folder(shared, cli, tmp_path):
