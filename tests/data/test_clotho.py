@@ -236,13 +236,29 @@ def test_mistakes_get_one_line_and_lose_nothing(server, cli, tmp_path):
     for arguments, cause in [
         ([tmp_path / "typo"], "is not a folder"),
         ([tmp_path], "holds no clotho_captions"),
-        ([table.parent, "-o", table], "is no manifest"),
+        ([table.parent, "-o", table], "--overwrite"),
         ([table.parent, "-o", tmp_path], "is a folder"),
-        ([table.parent, "-o", table / "below.csv"], "choose another place with -o"),
+        ([table.parent, "-o", table / "below.csv"], "give another -o"),
     ]:
         result = cli("data", "clotho", *arguments, "--offline")
         assert result.status == 1 and cause in result.err and result.err.count("\n") == 1
     assert table.read_bytes() == FILES[table.name]
+
+
+@pytest.mark.parametrize("options", [[], ["--offline"]])
+def test_a_rerun_never_erases_corrections(server, cli, tmp_path, options):
+    command, manifest = ["data", "clotho", tmp_path, *options], tmp_path / "clotho.csv"
+    assert cli(*command[:3]).status == 0
+    written = manifest.read_text("utf-8")
+    assert cli(*command).status == 0  # nothing would change
+    manifest.write_text(corrected := written.replace(",train", " loudly,train", 1), "utf-8")
+    next((tmp_path / "development").iterdir()).unlink()
+    server.requests.clear()
+    refused = cli(*command)
+    assert refused.status == 1 and "--overwrite" in refused.err and server.requests == []
+    assert manifest.read_text("utf-8") == corrected != written
+    assert cli(*command, "--overwrite").status == 0
+    assert manifest.read_text("utf-8") == written
 
 
 def test_the_real_partial_folder(shared, cli, tmp_path):

@@ -1,5 +1,6 @@
 import csv
 from collections import defaultdict
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -106,7 +107,7 @@ def test_esc50_whose_folds_share_recordings(shared, tmp_path):
 
 def test_synthesised_scenes_are_seeded_and_test_scenes_do_not_depend_on_the_rest(cli, tmp_path):
     def run(name, train, seed):
-        counts = ("--train", train, "--val", 1, "--test", 2, "--seed", seed)
+        counts = ("--train", train, "--val", 1, "--test", 2, "--seed", seed, "--overwrite")
         assert "rule-built" in cli("data", "scenes", "-o", tmp_path / name, *counts).out
         clips = read_manifest(tmp_path / name / "manifest.csv")
         assert sorted(clip.path for clip in clips) == sorted((tmp_path / name).rglob("*.wav"))
@@ -143,10 +144,27 @@ def test_bad_source_clips_are_named_and_left_out(tmp_path, capsys):
 def test_the_users_files_are_never_overwritten(tmp_path):
     manifest = tones(tmp_path).rename(tmp_path / "manifest.csv")
     before = manifest.read_bytes()
-    for source in (manifest, None):
-        with pytest.raises(SimtlError, match="would overwrite"):
-            compose_scenes(tmp_path, source)
+    with pytest.raises(SimtlError, match="would overwrite"):
+        compose_scenes(tmp_path, manifest, overwrite=True)
+    with pytest.raises(SimtlError, match="--overwrite"):
+        compose_scenes(tmp_path)
     assert manifest.read_bytes() == before
+
+
+def test_neither_a_rerun_nor_a_stopped_run_loses_corrections(tmp_path, monkeypatch):
+    def contents():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    compose_scenes(tmp_path, None, 2, 0, 0)
+    with (tmp_path / "manifest.csv").open("a") as file:
+        file.write("train/train-000000.wav,a second caption,train\n")
+    before = contents()
+    with pytest.raises(SimtlError, match=r"manifest\.csv already exists.*--overwrite"):
+        compose_scenes(tmp_path, None, 2, 0, 0)
+    monkeypatch.setattr("simtl.data.scenes.save_rows", mock.Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        compose_scenes(tmp_path, None, 3, 0, 0, seed=1, overwrite=True)
+    assert contents() == before
 
 
 @pytest.mark.parametrize(
@@ -155,8 +173,8 @@ def test_the_users_files_are_never_overwritten(tmp_path):
         ("path,caption\na.wav,A bell", [], "add a label column"),
         ("path,label\ngone.wav,bell", [], "no audio of"),
         ("path,label,split\na.wav,bell,train", ["--val", 0], "two labels"),
-        ("", ["--train", -1], "0 to 999,999"),
-        ("", ["--train", 10**9], "0 to 999,999"),
+        ("", ["--train", -1], "0 to 999999"),
+        ("", ["--train", 10**9], "0 to 999999"),
         ("", ["--seed", -1], "seed"),
     ],
 )
