@@ -11,12 +11,14 @@ MISSING = {"NA", "N/A", "#N/A", "nan", "NaN", "None", "null", "NULL"}  # as prog
 QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
 # Python's list, tuple or set, JSON's and NumPy's array (which has no commas), and R's vector.
 LIST = re.compile(rf"(?:[\[({{]|c\()\s*+(?:{QUOTED}[,\s]*+)*+[\])}}]", re.DOTALL)
-BROKEN_LIST = re.compile(r"""\[[\s\[{]*['"]""")
+BROKEN_LIST = re.compile(r"""^\[[\s\[{]*['"]|\[['"][^\[]*['"],\s*['"]""")
 
 
 def identifier(cell: str) -> str:
     """An id as it was before pandas or a spreadsheet made it 30.0 or 3.0E+01."""
     cell = unicodedata.normalize("NFC", cell).strip()  # two spellings of a group would leak
+    if cell.isdecimal():
+        return unicodedata.normalize("NFKC", cell)  # full-width digits
     if re.fullmatch(r"\d{1,15}(\.\d+|(\.\d+)?E\+0\d)", cell) and float(cell).is_integer():
         return str(int(float(cell)))
     return cell

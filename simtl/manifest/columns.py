@@ -153,7 +153,7 @@ class ClipTable:
             cell = cell.strip()
             if (items := listed(cell)) is not None:
                 texts += items
-            elif BROKEN_LIST.match(cell) or (_is_plural(column) and re.match(r"\[.*,.*]$", cell)):
+            elif BROKEN_LIST.search(cell) or (_is_plural(column) and re.match(r"\[.*,.*]$", cell)):
                 cause = f"{column} holds a list that is cut short, nested or unquoted"
                 raise self.fault(row, f"{cause}; write it as ['one caption', 'another']")
             else:

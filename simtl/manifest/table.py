@@ -68,7 +68,7 @@ def read_table(
 ) -> Table:
     """Read the table whose header is the first line that names one of `key_columns`.
 
-    `spilling` names a last column whose text is known to run on to a line of its own, unquoted.
+    `spilling` names a column whose text is known to run on to a line of its own, unquoted.
     """
     path = expand(path)
     table = parse_table(path, read_text(path, encoding), key_columns, spilling)
@@ -108,8 +108,8 @@ def parse_table(
 
     rows: list[Row] = []
     for line, cells in records:
-        if spilling and rows and [spilling] == header[-1:] and _is_spill(cells, header, rows[-1]):
-            rows[-1].cells[spilling] += " " + separator.join(cells).rstrip(separator)
+        if spilling in header and rows and _is_spill(cells, rows[-1]):
+            rows[-1].cells[spilling] += " " + separator.join(filter(None, cells))
         elif len(cells) >= len(header) and not "".join(cells[len(header) :]).strip():
             rows.append(Row(line, dict(zip(header, cells, strict=False))))
         elif not any(name in key_columns or name in hints for name in header):
@@ -124,11 +124,11 @@ def parse_table(
     return Table(path, tuple(name for name in header if name), rows)
 
 
-def _is_spill(cells: list[str], header: list[str], previous: Row) -> bool:
-    """Rows start with their number, even one that was cut off."""
-    if TOTALS.fullmatch(" ".join(cells).strip()) or not NUMBER.fullmatch(previous.cells[header[0]]):
+def _is_spill(cells: list[str], previous: Row) -> bool:
+    """A row has a number, even one that was cut off, and a caption's second line has only words."""
+    if any(map(NUMBER.fullmatch, cells)) or not any(map(str.isalpha, "".join(cells))):
         return False
-    return bool(cells[0].strip()) and not NUMBER.fullmatch(cells[0])
+    return any(map(NUMBER.fullmatch, previous.cells.values()))
 
 
 def _find_header(

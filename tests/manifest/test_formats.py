@@ -156,6 +156,7 @@ def test_a_spilled_caption_of_audiocaps_is_rejoined_for_every_command(spill, sav
         (in_a_cell(lambda captions: str(captions)[:30]), "line 2: captions holds a list that is"),
         (in_a_cell(lambda captions: [captions]), "line 2: captions holds a list that is"),
         (in_a_cell(lambda c: f"[{', '.join(c)}]"), "line 2: captions holds a list that is"),
+        (in_a_cell(lambda c: repr(np.array(c))), "line 2: captions holds a list that is"),
         (in_a_cell("; ".join, "caption"), "every caption holds ';'"),
         ('{"a.wav": "dog", "a.wav": "rain"}', "'a.wav' has two different values"),
         ("id,take,caption\n1,a.wav,dog\n", "no column called path .* only id, take, caption"),
@@ -179,6 +180,11 @@ def test_what_is_ambiguous_is_refused_by_every_command(content, message, save):
 )
 def test_a_manifest_need_not_have_captions(content, save):
     assert {clip.captions for clip in read_manifest(save(content))} == {()}
+
+
+def test_a_row_of_audiocaps_with_an_unusual_id_is_no_spill(save):
+    path = save("audiocap_id,youtube_id,start_time,caption\n1,a,0,A dog\nextra,b,0,Wind\n")
+    assert [clip.captions for clip in read_manifest(path)] == [("A dog",), ("Wind",)]
 
 
 def test_brackets_and_bars_in_a_few_captions_are_text(save):
