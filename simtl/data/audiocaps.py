@@ -145,7 +145,7 @@ def _read(path: Path, split: str) -> list[_Entry]:
 def _locate(base: Path, entries: list[_Entry]) -> list[Path | None]:
     """Names are built from the table and looked up, never parsed: ids hold `_` and `Y` too."""
     files = defaultdict(list)
-    for path in _audio_files(base):
+    for path in find_audio(base):
         files[path.stem].append(path)
     excerpts_of = Counter(video for video, _ in {(entry.video, entry.start) for entry in entries})
     depth = len(base.parts)
@@ -164,17 +164,6 @@ def _locate(base: Path, entries: list[_Entry]) -> list[Path | None]:
         return max(found, key=_preference) if len(found) > 1 else next(iter(found), None)
 
     return [locate(entry) for entry in entries]
-
-
-def _audio_files(base: Path) -> list[Path]:
-    # Large audio folders are often links to another disk, which find_audio does not enter.
-    links = [
-        path
-        for pattern in ("[!.]*/", *(f"[!.]*/{split}/" for split in SPLITS))
-        for path in sorted(base.glob(pattern))
-        if path.is_symlink()
-    ]
-    return [path for folder in (base, *links) for path in find_audio(folder)]
 
 
 def _preference(path: Path) -> tuple[bool, int]:

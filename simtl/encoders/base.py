@@ -108,10 +108,6 @@ class AudioEncoder(nn.Module):
     def hear(self, samples: Samples, seed: int | None = None) -> Frames:
         return self.encode(samples, seed)
 
-    def __init_subclass__(cls) -> None:
-        if "hear" in vars(cls):
-            cls.encode = cls.hear  # type: ignore[method-assign]
-
     def _windows(self, chunks: Iterable[Samples], seed: int | None) -> Iterator[Window]:
         size, spare = (
             round(s * self.sample_rate) for s in (self.window_seconds, self.spare_seconds)

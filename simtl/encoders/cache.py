@@ -92,9 +92,6 @@ class FeatureCache:
         """The seed with which `encode_audio` gives this view."""
         return _seed(self._digest(path), view)
 
-    def digests(self, paths: Sequence[Path]) -> list[str | SimtlError]:
-        return self.encoder.digests(paths)
-
     def _compute(self, jobs: Sequence[_Job]) -> list[Frames]:
         seeds = [_seed(job.digest, job.view) for job in jobs]
         encoded = self.encoder.encode_batch([job.samples for job in jobs], seeds)

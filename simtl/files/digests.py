@@ -14,6 +14,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from simtl.cores import usable_cores
 from simtl.errors import SimtlError, attempt
 from simtl.files.outputs import atomic
 from simtl.files.paths import cache_dir
@@ -44,7 +45,7 @@ def remembered(
     new = {k: s for k, s in stamps.items() if isinstance(s, str) and not index.knows(k, s)}
 
     unsaved: Entries = {}
-    pool = ThreadPoolExecutor(_cores())
+    pool = ThreadPoolExecutor(usable_cores())
     try:
         digests = pool.map(lambda key: _from_file(lambda name: compute(Path(name)), key), new)
         shown = track(digests, "Reading files", len(new)) if len(new) > 1 else digests
@@ -85,10 +86,6 @@ def _from_file(action: Callable[[str], str], path: str) -> str | SimtlError:
         return SimtlError(f"{path}: no such file; check the path")
     except OSError as error:
         return SimtlError(f"{path}: cannot be read ({error.strerror}); check the path")
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class _Index:
