@@ -10,9 +10,8 @@ from simtl.encoders.audioset import AudioSetEncoder
 from simtl.encoders.base import EXTRA_CAPTION_DATA, HEARD_AUDIOCAPS
 from simtl.encoders.hub import model_file, weights_file
 from simtl.encoders.swin import WIDTH, Block, Swin
-from simtl.encoders.weights import Tensors, read_tensors, under
+from simtl.encoders.weights import Tensors, cached_weights, read_tensors, under
 from simtl.errors import SimtlError
-from simtl.files import cache_dir
 from simtl.files.digests import file_digests
 
 FILE = "HTSAT_AudioSet_Saved_1.ckpt"
@@ -34,12 +33,14 @@ DERIVED = ("attn_mask", "relative_position_index")  # follow from the geometry
 
 
 def published() -> Path:
-    path = cache_dir() / "weights" / FILE
-    if path.is_file():
-        return path
-    from simtl.files.drive import fetch_from_drive  # slow to import
+    def fetch(path: Path) -> Path:
+        if path.is_file():
+            return path
+        from simtl.files.drive import fetch_from_drive  # slow to import
 
-    return fetch_from_drive(URL, path, read_tensors)  # a cut file or a web page will not open
+        return fetch_from_drive(URL, path, read_tensors)  # a cut file or a web page will not open
+
+    return cached_weights(FILE, fetch)
 
 
 class HTSAT(AudioSetEncoder):

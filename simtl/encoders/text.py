@@ -60,11 +60,13 @@ class TextEncoder:
     @torch.no_grad()
     def encode(self, captions: Sequence[str]) -> list[Tensor]:
         """Float32 (tokens, width) for each caption, read after the instruction but without it."""
+        if not captions:
+            return []
         if not all(caption.strip() for caption in captions):
             raise SimtlError("a caption is empty: fill it in or remove it")
         by_length: dict[int, dict[int, list[int]]] = defaultdict(dict)
         texts = [INSTRUCTION + caption.strip() for caption in captions]
-        tokens = texts and self.tokenizer(texts, truncation=True, max_length=MOST_TOKENS).input_ids
+        tokens = self.tokenizer(texts, truncation=True, max_length=MOST_TOKENS).input_ids
         for index, ids in enumerate(tokens):
             by_length[len(ids)][index] = ids
         states: dict[int, Tensor] = {}

@@ -3,8 +3,10 @@
 import hashlib
 import json
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from torch import Tensor, nn
 from simtl.errors import SimtlError, some_of
 from simtl.files import cache_dir
 from simtl.files.digests import remembered
+from simtl.progress import note
 
 RANDOM = "random"
 SIGNS = {  # in a tensor's name, telling whose checkpoint it is
@@ -27,10 +30,23 @@ Tensors = dict[str, Tensor]
 
 
 def download(urls: str | Sequence[str], name: str, checksum: str | None) -> Path:
-    """Published weights, from the cache if they are there."""
     from simtl.files.downloads import fetch  # slow to import, and weights from a path never need it
 
-    return fetch(urls, cache_dir() / "weights" / name, checksum)
+    return cached_weights(name, lambda path: fetch(urls, path, checksum))
+
+
+def cached_weights(name: str, fetch: Callable[[Path], Path]) -> Path:
+    """Published weights, in the cache or, if that is full or read-only, for this process alone."""
+    from simtl.files.downloads import Unwritable
+
+    try:
+        return fetch(cache_dir() / "weights" / name)
+    except Unwritable:
+        note(f"the cache {cache_dir()} is full or read-only, so {name} will not be kept")
+        return fetch(Path(_temporary_folder().name, name))
+
+
+_temporary_folder = cache(lambda: TemporaryDirectory(prefix="simtl-"))  # removed at exit
 
 
 class _Ignored:

@@ -7,6 +7,7 @@ That needs no lock, so runs can share it on a network file system. Losing one on
 import hashlib
 import json
 import os
+import stat
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -76,6 +77,8 @@ def _stamp(path: str) -> str:
     # Clips of one length share a size, and often an mtime from their archive. The ctime still
     # moves when one is copied over another.
     status = os.stat(path)  # noqa: PTH116 (no Path is built for each of 50,000 names)
+    if not stat.S_ISREG(status.st_mode):  # reading a pipe would never end
+        raise SimtlError(f"{path} is a folder, pipe or device: give a file")
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 

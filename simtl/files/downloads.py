@@ -31,6 +31,10 @@ LOG_SECONDS = 30.0  # between lines of progress, where there is no terminal
 WORTH_RETRYING = {408, 429, 500, 502, 503, 504}
 
 
+class Unwritable(SimtlError):
+    """The disk is full or read-only."""
+
+
 class _Failed(Exception):
     """Why an address did not give the file."""
 
@@ -91,7 +95,7 @@ def writing(path: Path) -> Iterator[None]:
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         fix = "free some space and run again" if full else "choose a folder that you can write to"
-        raise SimtlError(f"{path} cannot be written ({error.strerror}): {fix}") from error
+        raise Unwritable(f"{path} cannot be written ({error.strerror}): {fix}") from error
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from safetensors.torch import save_file
 from simtl import SimtlError
 from simtl.audio.mel import LogMel
 from simtl.encoders import cnn14, convnext, htsat, load_audio_encoder
-from simtl.encoders.weights import read_tensors
+from simtl.encoders.weights import download, read_tensors
 from tests.encoders import standins
 from tests.loopback import md5, serve
 
@@ -160,6 +160,14 @@ def test_zenodos_weights_are_fetched_and_verified(tmp_path, cpu, tensors, empty_
         monkeypatch.setattr(convnext, "BL_AC_URL", f"{server.url}/convnext")
         monkeypatch.setattr(convnext, "BL_AC_CHECKSUM", md5(content))
         assert load_audio_encoder("convnext-bl-ac", cpu).caveats == set()
+
+
+def test_a_cache_that_cannot_be_written_does_not_stop_a_download(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("SIMTL_CACHE", str(tmp_path / "file"))
+    with serve({"weights": b"abc"}) as server:
+        paths = {download(f"{server.url}/weights", "weights", md5(b"abc")) for _ in range(2)}
+    assert [path.read_bytes() for path in paths] == [b"abc"] and len(server.requests) == 1
 
 
 def test_other_weights_under_the_name_bl_ac_have_still_heard_audiocaps(tmp_path, cpu, tensors):

@@ -42,9 +42,10 @@ def test_a_file_replaced_by_one_of_the_same_size_and_date_is_read_again(files):
 
 
 def test_bad_files_are_named_and_the_rest_still_read(files, tmp_path):
-    missing, folder, good = file_digests([tmp_path / "gone.wav", tmp_path, files[0]])
+    os.mkfifo(tmp_path / "pipe")
+    missing, pipe, good = file_digests([tmp_path / "gone.wav", tmp_path / "pipe", files[0]])
     assert isinstance(missing, SimtlError) and "gone.wav: no such file" in str(missing)
-    assert isinstance(folder, SimtlError)
+    assert isinstance(pipe, SimtlError)
     assert good == hashlib.sha256(b"000").hexdigest()
 
 
