@@ -72,39 +72,45 @@ def averaged(runs: Sequence[Measure]) -> Measure:
     return Measure(np.hstack([run.counts for run in runs]), mean)
 
 
-def differences(first: Sequence[Measure], second: Sequence[Measure]) -> list[Difference]:
-    """Paired: a bootstrap for each interval, and approximate randomisation for each p-value."""
+def differences(
+    first: Sequence[Measure], second: Sequence[Measure], swaps: int | None = None
+) -> list[Difference]:
+    """Paired: a bootstrap for each interval, and approximate randomisation for each p-value.
+
+    No p-value can be under 1 / (swaps + 1), so a correction for many tests needs more swaps.
+    """
+    swaps = swaps or RESAMPLES
     pairs = list(zip(first, second, strict=True))
     spans = intervals([paired(a, b) for a, b in pairs])
     # Were the systems alike, swapping their captions on any set of clips would change nothing.
-    swaps = _draw([Measure(b.counts - a.counts, a.formula) for a, b in pairs], coin_flips=True)
+    swapped = _draw([Measure(b.counts - a.counts, a.formula) for a, b in pairs], swaps)
     found = []
-    for (a, b), span, swap in zip(pairs, spans, swaps, strict=True):
+    for (a, b), span, swap in zip(pairs, spans, swapped, strict=True):
         value = b.corpus - a.corpus
         chance = b.formula(b.counts.sum(axis=0) - swap) - a.formula(a.counts.sum(axis=0) + swap)
         as_large = int((np.abs(chance) >= abs(value) - 1e-12).sum())
-        found.append(Difference(value, span, (as_large + 1) / (RESAMPLES + 1)))
+        found.append(Difference(value, span, (as_large + 1) / (swaps + 1)))
     return found
 
 
-def _draw(measures: Sequence[Measure], coin_flips: bool = False) -> list[Floats]:
-    """Each measure's counts summed over the same random sets of clips: (RESAMPLES, k) each."""
+def _draw(measures: Sequence[Measure], swaps: int = 0) -> list[Floats]:
+    """Each measure's counts summed over the same random sets of clips: (sets, k) each."""
     if not measures:
         return []
     counts = np.hstack([measure.counts for measure in measures])
     step = max(DRAWS_AT_ONCE // len(counts), 1)
-    sums = [weights @ counts for weights in _weights(len(counts), step, coin_flips)]
+    sums = [weights @ counts for weights in _weights(len(counts), step, swaps)]
     ends = np.cumsum([measure.counts.shape[1] for measure in measures])
     return np.hsplit(np.vstack(sums), ends[:-1])
 
 
-def _weights(clips: int, step: int, coin_flips: bool = False) -> Iterator[Floats]:
-    """How often each clip is drawn, in blocks of (step, clips)."""
-    random = np.random.default_rng(SEED)
-    for start in range(0, RESAMPLES, step):
-        rows = min(step, RESAMPLES - start)
-        weights = random.integers(2 if coin_flips else clips, size=(rows, clips))
-        if not coin_flips:  # from which clips were drawn to how often each was
+def _weights(clips: int, step: int, swaps: int = 0) -> Iterator[Floats]:
+    """How often each clip is drawn, in blocks of (step, clips). For `swaps`, a coin decides."""
+    random, count = np.random.default_rng(SEED), swaps or RESAMPLES
+    for start in range(0, count, step):
+        rows = min(step, count - start)
+        weights = random.integers(2 if swaps else clips, size=(rows, clips))
+        if not swaps:  # from which clips were drawn to how often each was
             weights += np.arange(rows)[:, None] * clips
             weights = np.bincount(weights.ravel(), minlength=rows * clips).reshape(rows, clips)
         yield weights.astype(np.float64)

@@ -23,12 +23,11 @@ def test_bleus_interval_surrounds_corpus_bleu_not_the_mean_of_clips(clotho):
     assert scores.per_clip["bleu_4"].mean() < low < scores.corpus["bleu_4"] < high
 
 
-def test_the_p_value_is_that_of_the_exact_permutation_test(monkeypatch):
-    monkeypatch.setattr("simtl.metrics.intervals.RESAMPLES", 200_000)
+def test_the_p_value_is_that_of_the_exact_permutation_test():
     a, b = np.random.default_rng(0).normal([[0], [0.5]], size=(2, 12))
     signs = np.array(list(product([-1, 1], repeat=12)))
     exact = (np.abs(signs @ (b - a)) >= abs((b - a).sum()) - 1e-9).mean()
-    [found] = differences([mean_of(a)], [mean_of(b)])
+    [found] = differences([mean_of(a)], [mean_of(b)], swaps=200_000)
     assert found.p_value == pytest.approx(exact, abs=0.004)
 
 
