@@ -1,61 +1,157 @@
-"""`simtl compare`: is one system better than another on these clips?"""
+"""`simtl compare`: several systems in one table, with paired tests against the first."""
 
 import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from simtl.cli import scores as show
-from simtl.cli.evaluate import (
-    IntersectionOption,
-    ReferencesArgument,
-    SplitOption,
-    empty_predictions,
-)
+from simtl.cli import table_options as tables
+from simtl.cli.evaluate import empty_predictions
+from simtl.cli.model_options import OverwriteOption
+from simtl.errors import SimtlError
+from simtl.files import expand
+from simtl.progress import note, track
+
+if TYPE_CHECKING:
+    from simtl.evaluation.comparison import Comparison
+
+FormatOption = Annotated[
+    str, typer.Option("--format", help="text, markdown, csv or latex.", metavar="FORMAT")
+]
+ReportOption = Annotated[
+    Path | None,
+    typer.Option("--report", help="Write a page for error analysis.", metavar="PAGE.html"),
+]
 
 
 def compare(
-    a: Annotated[Path, typer.Argument(help="The first system's predictions.")],
-    b: Annotated[Path, typer.Argument(help="The second system's predictions.")],
-    references: ReferencesArgument,
+    systems: Annotated[
+        list[str],
+        typer.Argument(
+            help="Prediction files or run folders, each as PATH or NAME=PATH. "
+            "The first is the baseline."
+        ),
+    ],
+    references: tables.ReferencesArgument,
+    form: FormatOption = "text",
+    report: ReportOption = None,
+    audio: Annotated[
+        Path | None,
+        typer.Option(help="The report's audio, if not where the references say.", metavar="DIR"),
+    ] = None,
     metrics: show.MetricsOption = None,
-    split: SplitOption = None,
-    intersection: IntersectionOption = False,
+    split: tables.SplitOption = None,
+    partial: tables.PartialOption = False,
+    yardsticks: Annotated[
+        bool, typer.Option("--yardsticks", help="Add rows for a constant caption and a person.")
+    ] = False,
     as_json: show.JsonOption = False,
+    overwrite: OverwriteOption = False,
+    clip_column: tables.ClipColumnOption = None,
+    caption_column: tables.CaptionColumnOption = None,
+    prediction_column: tables.PredictionColumnOption = None,
 ) -> None:
-    """Compare two systems on the same clips, with a paired test."""
-    from dataclasses import asdict
-
+    """Compare systems on the same clips in one table, with paired tests against the first."""
     from simtl import manifest
     from simtl import metrics as scoring
+    from simtl.evaluation.comparison import System, compare_systems
+    from simtl.evaluation.error_report import Captions, audio_under, check_page, save_page
+    from simtl.evaluation.systems import find_predictions
+    from simtl.manifest.reading import Scan
 
-    names = show.parse_metrics(metrics)
-    joined = manifest.join([a, b], references, split, intersection)
-    first, second = (scoring.evaluate(one, joined.references, names) for one in joined.predictions)
-    leads = scoring.compare(first, second)
-    skipped = first.skipped | second.skipped
-    notes = list(joined.notes)
-    for path, captions in zip((a, b), joined.predictions, strict=True):
-        notes += empty_predictions(path, captions)
-
+    check_format(form, as_json)
+    names, report = show.parse_metrics(metrics), report and check_page(report, overwrite)
+    found, under = find_predictions(systems, split), audio and audio_under(expand(audio))
+    files = [file for system in found for file in system.files]
+    columns = clip_column, caption_column
+    joined = manifest.join(files, references, split, partial, *columns, prediction_column)
+    captions = dict(zip(files, joined.predictions, strict=True))
+    scores = {
+        file: scoring.evaluate(captions[file], joined.references, names)
+        for file in track(captions, "Scoring")
+    }
+    first = scores[files[0]]
+    comparison = compare_systems(
+        [System(system.name, [scores[file] for file in system.files]) for system in found],
+        scoring.yardsticks(joined.references, None, list(first.corpus)) if yardsticks else [],
+        joined.listed,
+    )
+    notes = [*joined.notes, *(n for f in captions for n in empty_predictions(f, captions[f]))]
+    skipped = {name: why for one in scores.values() for name, why in one.skipped.items()}
     if as_json:
-        result = {
-            "a": first.corpus,
-            "b": second.corpus,
-            "differences": {name: asdict(lead) for name, lead in leads.items()},
-            **show.context_json(first, joined.listed, notes),
-            "skipped": skipped,
-        }
-        print(json.dumps(result, indent=2))
+        context = {**show.context_json(first, joined.listed, notes), "skipped": skipped}
+        print(json.dumps(_as_json(comparison) | context, indent=2))
+    else:
+        show_comparison(comparison, form, notes, skipped)
+    if report:
+        locate = under or Scan(references, *columns).locate
+        clips = [
+            manifest.Clip(Path(locate(name)), tuple(texts), name=name)
+            for name, texts in joined.references.items()
+        ]
+        shown = [Captions(list(captions[s.files[0]].values()), scores[s.files[0]]) for s in found]
+        save_page(report, comparison, clips, shown, notes, overwrite)
+
+
+def check_format(form: str, as_json: bool) -> None:
+    from simtl.evaluation.tables import FORMATS
+
+    if form != "text" and form not in FORMATS:
+        raise SimtlError(f"there is no format '{form}': choose text, {', '.join(FORMATS)}")
+    if form != "text" and as_json:
+        raise SimtlError(f"--json and --format {form} are two formats: choose one")
+
+
+def show_comparison(
+    comparison: "Comparison",
+    form: str,
+    notes: Sequence[str],
+    skipped: Mapping[str, str] | None = None,
+) -> None:
+    from simtl.evaluation.tables import FORMATS, as_text
+
+    if form in FORMATS:
+        print(FORMATS[form](comparison, notes), end="")
+        for line in notes if form == "csv" else ():  # a CSV has no place for them
+            note(line)
         return
-    rows = [[show.clip_count(first, joined.listed), "A", "B", "B - A", "95% interval", "p"]]
-    for name, value in first.corpus.items():
-        test = ["", "", ""]
-        if lead := leads.get(name):
-            test = [f"{lead.value:+.4f}", show.span(lead.interval), f"{lead.p_value:.4f}"]
-        both = map(show.figure, (value, second.corpus.get(name)))
-        rows.append([scoring.METRICS[name].title, *both, *test])
-    show.print_table(rows)
-    meaning = "p: how often chance alone gives two equal systems a gap this large"
-    show.print_notes([f"A: {a}", f"B: {b}", meaning, *notes], skipped)
+    table, legend = as_text(comparison)
+    show.print_table(table)
+    if comparison.tests:
+        print()
+        show.print_table(_tests(comparison))
+    show.print_notes([legend, *notes], skipped or {})
+
+
+def _tests(comparison: "Comparison") -> list[list[str]]:
+    """Every metric's test where there are two systems, and otherwise the headline metric's."""
+    from simtl.metrics import METRICS
+
+    (baseline, *others), headline = comparison.rows, comparison.headline
+    if len(others) == 1:
+        corner = f"{others[0].name} minus {baseline.name}"
+        gains = [(METRICS[name].title, gain) for name, gain in others[0].differences.items()]
+    else:
+        corner = f"{METRICS[headline].title} minus {baseline.name}'s"
+        gains = [(row.name, row.differences[headline]) for row in others if row.differences]
+    lines = [[corner, "gain", "95% interval", "p", "corrected p"]]
+    for name, gain in gains:
+        p_values = map(show.figure, (gain.p_value, gain.corrected_p_value))
+        lines.append([name, f"{gain.value:+.4f}", show.span(gain.interval), *p_values])
+    return lines
+
+
+def _as_json(comparison: "Comparison") -> dict[str, object]:
+    rows = list(map(asdict, comparison.rows))
+    result: dict[str, object] = {
+        "rows": rows,
+        "yardsticks": list(map(asdict, comparison.yardsticks)),
+    }
+    if len(rows) != 2:
+        return result
+    a, b = rows
+    return {"a": a["scores"], "b": b["scores"], "differences": b["differences"], **result}
