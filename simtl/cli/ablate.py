@@ -1,22 +1,24 @@
 """`simtl ablate`."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from simtl.cli.scores import JsonOption, parse_metrics, print_notes, print_table
+from simtl.cli.compare import FormatOption, check_format, show_comparison
+from simtl.cli.model_options import OverwriteOption
+from simtl.cli.scores import JsonOption, parse_metrics
 from simtl.errors import SimtlError
 from simtl.files import expand
 from simtl.progress import note
 
 if TYPE_CHECKING:
+    from simtl.evaluation.comparison import Comparison
     from simtl.training.ablation.studies import Variant
-
-REPORT = "ablation-report"
+    from simtl.training.settings import Settings
 
 
 def ablate(
@@ -37,60 +39,83 @@ def ablate(
     seeds: Annotated[str, typer.Option(help="Each variant runs with each.")] = "1,2,3",
     split: Annotated[str, typer.Option(help="test or val. Choose settings on val.")] = "test",
     metrics: Annotated[str, typer.Option(help="The table's.")] = "bleu_4,rouge_l,cider_d",
+    form: FormatOption = "text",
     as_json: JsonOption = False,
+    overwrite: OverwriteOption = False,
 ) -> None:
     """Train the paper's ablation rows, a sweep or a grid over several seeds, and compare them."""
     from simtl.cli.launching import launch
-    from simtl.cli.overrides import check_run_count, literal, read_settings, subfolder
+    from simtl.training.ablation import report
     from simtl.training.ablation.outcome import saved_outcome
-    from simtl.training.ablation.summary import summarise
-    from simtl.training.ablation.tables import cells, rounded, save_tables
 
     if split not in ("test", "val"):
         raise SimtlError(f"cannot compare on the split '{split}': choose test or val")
-    names, seed_list = parse_metrics(metrics) or [], _numbers("--seeds", seeds)
+    check_format(form, as_json)
+    names = parse_metrics(metrics) or []
     hydra = [o for o in overrides or [] if o.lstrip("+~").startswith(("hydra.", "hydra/"))]
     variants = _variants([o for o in overrides or [] if o not in hydra], sweep, rows, encoders)
-    check_run_count(len(variants) * len(seed_list))
-    folder = expand(read_settings(variants[0].overrides)[0].out).absolute()
-
-    runs = []
-    for variant, seed in ((variant, seed) for variant in variants for seed in seed_list):
-        out = folder / subfolder(variant.name) / f"seed={seed}"
-        job = [*variant.overrides, f"seed={seed}", f"out={literal(str(out))}"]
-        runs.append((variant.name, job, read_settings(job)[0]))
-    if any(settings.train.machines > 1 for _, _, settings in runs):
-        raise SimtlError("a study gives each run one machine: leave out train.machines")
-    waiting = [job for _, job, settings in runs if not saved_outcome(settings, split)]
+    folder, runs = _runs(variants, _numbers("--seeds", seeds))
+    waiting = [settings for _, settings in runs if not saved_outcome(settings, split)]
     note(f"{len(runs) - len(waiting)} of {len(runs)} runs are already done")
     if waiting:
+        report.check_report(folder, overwrite)
         launch(waiting, hydra, folder, split)
 
-    done = [(n, s, outcome) for n, _, s in runs if (outcome := saved_outcome(s, split))]
+    done = [(n, s, outcome) for n, s in runs if (outcome := saved_outcome(s, split))]
     if not done:
         raise SimtlError("no run has finished: mend the errors above and run this again")
     outcomes = {name: [o for n, _, o in done if n == name] for name, _, _ in done}
-    notes = [f"on the {split} split; gains in CIDEr-D over '{variants[0].name}'"]
+    notes = [f"Scored on the {split} split."]
     notes += dict.fromkeys(remark for _, _, outcome in done for remark in outcome.notes)
     if failed := len(runs) - len(done):
-        notes.append(f"{failed} of {len(runs)} runs failed; the same command tries them again")
-    table = summarise(outcomes, variants[0].name, names)
-    save_tables(table, notes, folder / REPORT)
+        notes.append(
+            f"{failed} of {len(runs)} runs failed, so {report.FOLDER}/ was not written. "
+            "The same command tries them again."
+        )
+    comparison = report.summarise(outcomes, names)
+    if as_json:
+        print(json.dumps(_as_json(comparison, notes), indent=2))
+    else:
+        show_comparison(comparison, form, notes)
+    if failed:
+        raise typer.Exit(1)
+
+    files = report.tables(comparison, notes)
     if find_spec("matplotlib"):
-        from simtl.training.ablation.plots import save_plots
+        from simtl.training.ablation.plots import plots
 
         logs = {
-            v: [Path(s.out, "logs", "metrics.csv") for n, s, _ in done if n == v] for v in outcomes
+            v: [Path(s.out, "logs", "metrics.csv") for n, s in runs if n == v] for v in outcomes
         }
-        save_plots(table, outcomes, logs, folder / REPORT)
+        files += plots(comparison, outcomes, logs)
     else:
         note("the plots need matplotlib: install it, and run this again")
-    if as_json:
-        print(json.dumps({"rows": list(map(asdict, table)), "notes": notes}, indent=2))
-    else:
-        print_table(rounded(cells(table)))
-        print_notes(notes, {})
-    raise typer.Exit(bool(failed))
+    report.save_report(files, folder, overwrite)
+
+
+def _runs(variants: list["Variant"], seeds: list[int]) -> tuple[Path, list[tuple[str, "Settings"]]]:
+    """The study's folder, and each run's variant and settings."""
+    from simtl.cli.overrides import check_run_count, read_settings, subfolder
+
+    check_run_count(len(variants) * len(seeds))
+    settings = {variant.name: read_settings(variant.overrides)[0] for variant in variants}
+    if any(one.train.machines > 1 for one in settings.values()):
+        raise SimtlError("a study gives each run one machine: leave out train.machines")
+    folder = expand(settings[variants[0].name].out).absolute()
+    return folder, [
+        (name, replace(one, seed=seed, out=str(folder / subfolder(name) / f"seed={seed}")))
+        for name, one in settings.items()
+        for seed in seeds
+    ]
+
+
+def _as_json(comparison: "Comparison", notes: list[str]) -> dict[str, object]:
+    """Each row has CIDEr-D's figures at its top level too."""
+    rows, metric = list(map(asdict, comparison.rows)), comparison.headline
+    for row in rows:
+        for name in ("interval", "seed_deviation", "difference"):
+            row[name] = row[f"{name}s"].get(metric)
+    return {"rows": rows, "yardsticks": list(map(asdict, comparison.yardsticks)), "notes": notes}
 
 
 def _variants(

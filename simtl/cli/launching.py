@@ -1,50 +1,116 @@
-"""Handing runs to Hydra's launcher, which works here or on a cluster."""
+"""Running a study's jobs, here in turn or on a cluster through submitit."""
 
-import tempfile
+import json
+import traceback
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
+from typing import Any
 
-from hydra._internal.callbacks import Callbacks
-from hydra.core.global_hydra import GlobalHydra
-from hydra.core.plugins import Plugins
-from hydra.core.utils import JobStatus
-from hydra.types import HydraContext
-from omegaconf import DictConfig
+from filelock import FileLock
+from omegaconf import OmegaConf
 
-from simtl.cli.overrides import as_settings, composed
+from simtl.cli.failures import describe
+from simtl.cli.overrides import composed
 from simtl.errors import SimtlError
-from simtl.progress import note
+from simtl.files import save_text
+from simtl.progress import note, track
 from simtl.training.ablation.outcome import run_and_measure
+from simtl.training.settings import Settings
+
+CLUSTERS = {"submitit_local": "local", "submitit_slurm": "slurm"}
+SUBMITTED = "submitted.json"  # each run's folder -> its latest job: [the job's folder, its id]
 
 
-def launch(jobs: Sequence[Sequence[str]], hydra: Sequence[str], folder: Path, split: str) -> None:
-    """Run each list of overrides. One that fails is reported, and the others go on."""
-    quiet = ["hydra/hydra_logging=none", "hydra/job_logging=none", "hydra.output_subdir=null"]
-    with composed([*quiet, *hydra], with_hydra=True) as config:
-        (folder / "launches").mkdir(parents=True, exist_ok=True)
-        config.hydra.sweep.dir = tempfile.mkdtemp(dir=folder / "launches", prefix="")
-        context = HydraContext(GlobalHydra.instance().config_loader(), Callbacks(config))
-        launcher = Plugins.instance().instantiate_launcher(context, partial(_job, split), config)
+class Job:
+    """One run. A failure comes back as lines of text, so that the other runs go on."""
+
+    def __call__(self, settings: Settings, split: str) -> list[str]:
+        note(f"== {settings.out}")
         try:
-            returns = launcher.launch(jobs, initial_job_idx=0)
-        except RuntimeError as error:  # how submitit reports a lost job or a missing cluster
-            note(f"error: the launcher stopped: {str(error).strip().splitlines()[0]}")
-            return
-    for job, returned in zip(jobs, returns, strict=True):
-        if returned.status is JobStatus.FAILED:
-            note(f"error: {job[-1]}: {returned._return_value}")
+            run_and_measure(settings, split)
+        except (SimtlError, OSError) as error:
+            return [describe(error)]
+        except Exception:
+            return ["an unexpected error", *traceback.format_exc().splitlines()]
+        return []
+
+    def checkpoint(self, *arguments: object) -> object:
+        """submitit calls this to queue a pre-empted job again. The run resumes by itself."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self, *arguments)
 
 
-def _job(split: str, config: DictConfig) -> None:
-    settings = as_settings(config)
-    note(f"== {settings.out}")
-    try:
-        run_and_measure(settings, split)
-    except Exception as error:
-        # Hydra keeps what was raised, and a traceback would keep this run's model in memory.
-        kind = "" if isinstance(error, SimtlError) else f"{type(error).__name__}: "
-        failure = SimtlError(f"{kind}{error}")
-    else:
+def launch(runs: Sequence[Settings], hydra: Sequence[str], folder: Path, split: str) -> None:
+    """Returns when every run has ended. `hydra` holds the overrides that choose a launcher."""
+    with composed(hydra, with_hydra=True) as config:
+        launcher = config.hydra.runtime.choices["hydra/launcher"]
+        options = OmegaConf.to_container(config.hydra.launcher)
+    if launcher == "basic":
+        for settings in runs:
+            _report(settings, Job()(settings, split))
         return
-    raise failure
+    if launcher not in CLUSTERS or not isinstance(options, dict):
+        raise SimtlError(f"a study cannot use the launcher {launcher}: choose submitit_slurm")
+    jobs = _submit(runs, split, CLUSTERS[launcher], options, folder / "launches")
+    for settings, job in track(zip(runs, jobs, strict=True), "Waiting for jobs", len(runs)):
+        try:
+            _report(settings, job.result())
+        except RuntimeError:  # submitit's, for a job that was killed or could not start
+            lost = f"job {job.job_id} ended with no result ({job.state}): see {job.paths.stderr}"
+            _report(settings, [lost])
+
+
+def _submit(
+    runs: Sequence[Settings], split: str, cluster: str, options: dict[Any, Any], folder: Path
+) -> list[Any]:
+    """A job for each run. SLURM's jobs outlive the command, so an earlier one may be taken over."""
+    import submitit
+
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / ".lock"):
+        record = folder / SUBMITTED
+        known = json.loads(record.read_bytes()) if record.exists() else {}
+        earlier: dict[str, Any] = {
+            run.out: submitit.SlurmJob(*known[run.out]) for run in runs if run.out in known
+        }
+        jobs = {out: job for out, job in earlier.items() if not job.done()}
+        if jobs:
+            note(f"waiting for {len(jobs)} jobs from an earlier launch, which {record} lists")
+        if fresh := [run for run in runs if run.out not in jobs]:
+            try:
+                executor = _executor(cluster, options, folder)
+                submitted = executor.map_array(Job(), fresh, [split] * len(fresh))
+            except RuntimeError as error:  # there is no SLURM here, or sbatch refused
+                cause = str(error).strip().splitlines()[0]
+                raise SimtlError(f"the jobs could not be submitted: {cause}") from error
+            jobs |= zip((run.out for run in fresh), submitted, strict=True)
+        if cluster == "slurm":
+            known |= {out: [str(job.paths.folder), job.job_id] for out, job in jobs.items()}
+            save_text(record, json.dumps(known, indent=2))
+    return [jobs[run.out] for run in runs]
+
+
+def _executor(cluster: str, options: dict[str, Any], folder: Path) -> Any:
+    """From the settings of Hydra's launcher, which itself gives up at the first lost job."""
+    import submitit
+    from hydra_plugins.hydra_submitit_launcher.config import BaseQueueConf
+
+    defaults = vars(BaseQueueConf())
+    # submitit wants the cluster's name before each option that only that cluster has.
+    named = {
+        key if key in defaults else f"{cluster}_{key}": value for key, value in options.items()
+    }
+    del named[f"{cluster}__target_"]
+    for key, ours in (("name", "simtl"), ("submitit_folder", folder / "%j")):
+        if named[key] == defaults[key]:  # Hydra's own refer to a Hydra job
+            named[key] = ours
+    retries = {key: named.pop(key) for key in ["slurm_max_num_timeout"] if key in named}
+    executor = submitit.AutoExecutor(named.pop("submitit_folder"), cluster, **retries)
+    executor.update_parameters(**named)
+    return executor
+
+
+def _report(settings: Settings, failure: Sequence[str]) -> None:
+    for place, line in enumerate(failure):
+        note(line if place else f"error: {settings.out}: {line}")

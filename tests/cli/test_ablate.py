@@ -1,11 +1,8 @@
-import csv
 import json
 import statistics
 
 import pytest
 
-from simtl.training.ablation.summary import Row
-from simtl.training.ablation.tables import save_tables
 from tests import toy
 
 
@@ -22,16 +19,12 @@ def ablate(cli, toy_manifest, tmp_path):
 def test_rows_are_compared_over_seeds_and_a_failed_one_stops_nothing(
     ablate, cli, toy_manifest, tmp_path
 ):
-    study = ["--rows", "1,3,7", "--encoders", "absent", "--seeds", "1,2", "train.epochs=4"]
-    result, (base, twin) = ablate(*study)
+    study = ["--seeds", "1,2", "train.epochs=4"]
+    result, (base, twin) = ablate(*study, "--rows", "1,3,7", "--encoders", "absent")
     assert result.status == 1
     assert result.err.count("unknown audio encoder 'absent'") == 2
-    assert (base["name"], base["gap"], twin["name"], twin["seeds"]) == (
-        "3 bart",
-        {},
-        "7 momentum",
-        2,
-    )
+    assert (base["name"], base["gap"]) == ("3 bart", {})
+    assert (twin["name"], twin["seeds"]) == ("7 momentum", 2)
 
     def alone(seed):
         predictions = tmp_path / "7-momentum" / f"seed={seed}" / "predictions-test.csv"
@@ -43,14 +36,28 @@ def test_rows_are_compared_over_seeds_and_a_failed_one_stops_nothing(
     assert twin["difference"]["value"] == pytest.approx(mean - base["scores"]["cider_d"])
     assert twin["interval"][0] <= mean <= twin["interval"][1]
     assert twin["gap"]["text_to_audio_r5"] > 0.8
-    for name in ("scores", "curves", "embeddings"):
-        assert (tmp_path / "ablation-report" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
 
+    study += ["--rows", "bart,momentum"]
     again, rows = ablate(*study)
-    assert "4 of 6 runs are already done" in again.err
-    assert "epoch" not in again.err
-    assert rows == [base, twin]
+    assert (again.status, again.err, rows) == (0, "4 of 4 runs are already done\n", [base, twin])
+    report = tmp_path / "ablation-report"
+    for name in ("scores", "curves", "embeddings"):
+        assert (report / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+        assert (report / f"{name}.pdf").read_bytes().startswith(b"%PDF")
+    assert "| constant caption |" in (report / "table.md").read_text()
     assert "train.lr was 0.01, not 0.1" in ablate(*study, "train.lr=0.1")[0].err
+
+    # The same report may be written again. An edited one is kept, and refused before any training.
+    assert ablate(*study)[0].status == 0
+    (report / "table.tex").write_text("edited")
+    for more in [], ["--sweep", "beta"]:
+        assert "add --overwrite" in ablate(*study, *more)[0].err
+    assert (report / "table.tex").read_text() == "edited"
+    assert len(list(tmp_path.glob("*/seed=1/model"))) == 2
+
+    folders = (tmp_path / name for name in ("3-bart", "7-momentum"))
+    compared = json.loads(cli("compare", *folders, toy_manifest, "--metrics=cider", "--json").out)
+    assert compared["differences"]["cider_d"]["value"] == pytest.approx(twin["difference"]["value"])
 
 
 def test_a_grid_runs_through_submitit(ablate):
@@ -77,11 +84,3 @@ def test_a_wrong_study_gets_one_line(ablate, wrong):
     result, _ = ablate(wrong)
     assert result.status == 1
     assert result.err.splitlines()[-1].startswith("error: ")
-
-
-def test_a_variants_name_stays_text_in_every_table(tmp_path):
-    name = r"=a_b|<i>&\x"
-    save_tables([Row(name, 1, 2, {"cider_d": 0.5}, (0.25, 0.75), None, None, {})], [], tmp_path)
-    assert r"| =a\_b\|\<i\>\&\\x | 1 | 2 | 0.500 |" in (tmp_path / "table.md").read_text()
-    assert r"=a\_b|<i>\&\textbackslash{}x & 1 & 2 & 0.500" in (tmp_path / "table.tex").read_text()
-    assert list(csv.reader((tmp_path / "table.csv").read_text().splitlines()))[1][0] == f" {name}"

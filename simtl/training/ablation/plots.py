@@ -1,17 +1,18 @@
 """A study's pictures."""
 
 import csv
+import io
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from simtl.files import atomic
+from simtl.evaluation.comparison import HEADLINE, Comparison, Row
 from simtl.training.ablation.outcome import Outcome
-from simtl.training.ablation.summary import TESTED, Row
 
 CURVES = {
     "caption_loss": "caption loss",
@@ -19,30 +20,43 @@ CURVES = {
     "lr": "learning rate",
 }
 PANELS_ACROSS = 4
+STYLE: dict[Any, Any] = {
+    "text.parse_math": False,
+    "figure.constrained_layout.use": True,
+    "pdf.fonttype": 42,  # IEEE and ACM refuse the default, Type 3
+}
 
 
-def save_plots(
-    rows: Sequence[Row],
+def plots(
+    comparison: Comparison,
     outcomes: Mapping[str, Sequence[Outcome]],
     logs: Mapping[str, Sequence[Path]],
-    folder: Path,
-) -> None:
-    with rc_context({"text.parse_math": False, "figure.constrained_layout.use": True}):
-        figures = {"scores": _scores(rows), "curves": _curves(logs)}
+) -> list[tuple[str, bytes]]:
+    """Each file's name and content. The same study gives the same bytes."""
+    files = []
+    with rc_context(STYLE):
+        figures = {"scores": _scores(comparison), "curves": _curves(logs)}
         if first_seeds := {name: runs[0] for name, runs in outcomes.items() if runs[0].points}:
             figures["embeddings"] = _embeddings(first_seeds)
         for name, figure in figures.items():
-            with atomic(folder / f"{name}.png") as scratch:
-                figure.savefig(scratch, format="png", dpi=120)
+            for kind in ("png", "pdf"):
+                content = io.BytesIO()
+                figure.savefig(content, format=kind, dpi=120, metadata={"CreationDate": None})
+                files.append((f"{name}.{kind}", content.getvalue()))
+    return files
 
 
-def _scores(rows: Sequence[Row]) -> Figure:
-    figure = Figure((7, 1.2 + 0.4 * len(rows)))
-    axes, rows = figure.subplots(), sorted(rows, key=_by_setting, reverse=True)
-    names = [row.name for row in rows]
-    axes.hlines(names, *zip(*(row.interval for row in rows), strict=True))
-    axes.plot([row.scores[TESTED] for row in rows], names, "o")
-    axes.set_xlabel("CIDEr-D: mean over seeds, 95% interval over clips")
+def _scores(comparison: Comparison) -> Figure:
+    rows = sorted(comparison.rows, key=_by_setting, reverse=True)
+    figure = Figure((7, 1.6 + 0.4 * len(rows)))
+    axes, names = figure.subplots(), [row.name for row in rows]
+    axes.hlines(names, *zip(*(row.intervals[HEADLINE] for row in rows), strict=True))
+    axes.plot([row.scores[HEADLINE] for row in rows], names, "o")
+    for row in comparison.yardsticks:
+        axes.axvline(row.scores[HEADLINE], color="grey", linestyle=":", label=row.name)
+        figure.legend(loc="outside upper right", frameon=False)
+    axes.set(xlabel="CIDEr-D: mean over seeds, 95% interval over clips", ylabel="variant")
+    axes.set_ylim(-0.5, len(rows) - 0.5)
     return figure
 
 
@@ -65,7 +79,7 @@ def _curves(logs: Mapping[str, Sequence[Path]]) -> Figure:
         for name, values in seeds.items():
             panels[name].plot(list(values), list(map(fmean, values.values())), label=variant)
     for name, axes in panels.items():
-        axes.set(xlabel="epoch", title=CURVES[name])
+        axes.set(xlabel="epoch", ylabel=CURVES[name])
     figure.legend(*panels["lr"].get_legend_handles_labels(), loc="outside right center")
     return figure
 
@@ -78,5 +92,6 @@ def _embeddings(outcomes: Mapping[str, Outcome]) -> Figure:
         axes.set(xlim=(-1.2, 1.2), ylim=(-1.2, 1.2))
         for modality in ("text", "audio"):
             axes.plot(*zip(*outcome.points[modality], strict=True), ".", label=modality, alpha=0.6)
+        axes.set(xlabel="first principal axis", ylabel="second principal axis")
         axes.legend()
     return figure
