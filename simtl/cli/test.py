@@ -1,4 +1,4 @@
-"""`simtl test`."""
+"""`simtl test`: caption a manifest's held-out clips, and score the captions."""
 
 import sys
 from pathlib import Path
@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from simtl.cli import model_options as options
+from simtl.cli import table_options as tables
+from simtl.cli.compare import ReportOption
 from simtl.cli.failures import Failures
-from simtl.cli.output import check_output
 from simtl.cli.scores import JsonOption, MetricsOption, parse_metrics, show_scores
-from simtl.progress import printable
+from simtl.errors import SimtlError
+from simtl.files import check_output, save_output
+from simtl.progress import note, printable
 
 if TYPE_CHECKING:
     from simtl.evaluation.testing import Report
@@ -18,11 +21,17 @@ if TYPE_CHECKING:
 
 def test(
     manifest: Annotated[Path, typer.Argument(help="Clips and their captions.")],
-    model: options.ModelOption,
+    settings: options.SettingsArgument = None,
+    model: options.ModelsOption = None,
     split: Annotated[str, typer.Option(help="train, val or test.")] = "test",
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Save the predictions as CSV.")
     ] = None,
+    page: ReportOption = None,
+    overwrite: options.OverwriteOption = False,
+    partial: Annotated[
+        bool, typer.Option("--partial", help="Accept a score on only the clips with usable audio.")
+    ] = False,
     examples: Annotated[int, typer.Option(min=0, help="Print this many beside the truth.")] = 0,
     metrics: MetricsOption = None,
     as_json: JsonOption = False,
@@ -30,27 +39,71 @@ def test(
     precision: options.PrecisionOption = "auto",
     beams: options.BeamsOption = None,
     encoder_weights: options.WeightsOption = None,
+    clip_column: tables.ClipColumnOption = None,
+    caption_column: tables.CaptionColumnOption = None,
 ) -> None:
     """Caption a manifest's held-out clips and score the captions."""
-    from simtl.captioning import load
+    from simtl.evaluation.error_report import check_page
+
+    names, decoding, models = (
+        parse_metrics(metrics),
+        options.decoding(settings),
+        options.models(model),
+    )
+    output = output and check_output(output, overwrite)
+    page = page and check_page(page, overwrite)
+
+    from simtl.captioning import load  # after the checks, as it imports torch
     from simtl.evaluation.testing import score_manifest
 
-    names, output = parse_metrics(metrics), check_output(output)
     captioner = load(
-        model, device=device, precision=precision, beams=beams, encoder_weights=encoder_weights
+        models,
+        device=device,
+        precision=precision,
+        decoding=decoding,
+        beams=beams,
+        encoder_weights=encoder_weights,
     )
-    report = score_manifest(captioner, manifest, split.lower(), names)
-    if output:
-        report.save_predictions(output)
+    report = score_manifest(captioner, manifest, split.lower(), names, clip_column, caption_column)
     for clip, caption in zip(report.clips[:examples], report.captions, strict=False):
         lines = (clip.name, f"  model: {caption}", f"  truth: {clip.captions[0]}", "")
         print(*map(printable, lines), sep="\n", file=sys.stderr if as_json else sys.stdout)
     failures = Failures()
-    show_report(report, failures, as_json)
+    show_report(report, failures, as_json, partial=partial)
+    if output:
+        save_output(output, report.as_csv(), overwrite)
+    if page:
+        _save_page(page, report, models, overwrite)
     raise typer.Exit(bool(failures.count))
 
 
-def show_report(report: "Report", failures: Failures, as_json: bool = False) -> None:
+def show_report(
+    report: "Report",
+    failures: Failures,
+    as_json: bool = False,
+    *,
+    partial: bool = False,
+    fix: str = "--partial",
+) -> None:
+    """A score on fewer clips than were listed is a failure, unless it is `partial` on purpose."""
     for error in report.errors:
-        failures.add(error)
+        note(f"left out: {error}")
     show_scores(report.scores, as_json, report.yardsticks, report.listed, report.notes)
+    if len(report.clips) < report.listed and not partial:
+        failures.add(
+            SimtlError(
+                f"only {len(report.clips):,} of {report.listed:,} clips have usable audio: "
+                f"restore the others, or add {fix} to accept a score on these"
+            )
+        )
+
+
+def _save_page(path: Path, report: "Report", models: list[str], overwrite: bool) -> None:
+    from simtl.evaluation.comparison import System, compare_systems
+    from simtl.evaluation.error_report import Captions, save_page
+    from simtl.evaluation.systems import short_names
+
+    system = System(" + ".join(short_names(list(map(Path, models)))), [report.scores])
+    comparison = compare_systems([system], report.yardsticks, report.listed)
+    captions = Captions(report.captions, report.scores)
+    save_page(path, comparison, report.clips, [captions], report.notes, overwrite)

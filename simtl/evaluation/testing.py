@@ -3,19 +3,20 @@
 import io
 import json
 import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import islice
+from operator import or_
 from pathlib import Path
 
 from simtl.captioning.captioner import Captioner
 from simtl.captioning.generator import Generator
-from simtl.captioning.seen import uses
+from simtl.data.seen import Seen
 from simtl.encoders import EXTRA_CAPTION_DATA, HEARD_AUDIOCAPS, AudioEncoder, FeatureCache
-from simtl.errors import SimtlError, attempt, some_of
+from simtl.errors import SimtlError, some_of
 from simtl.files import save_text
-from simtl.manifest import SPLITS, Clip, missing_audio, read_manifest, write_predictions
+from simtl.manifest import SPLITS, Clip, read_manifest, write_predictions
 from simtl.manifest.splits import split_names
 from simtl.metrics import Scores, Yardstick, evaluate, yardsticks
 from simtl.progress import track
@@ -37,10 +38,13 @@ class Report:
     def predictions(self) -> list[tuple[str, str]]:
         return [(clip.name, text) for clip, text in zip(self.clips, self.captions, strict=True)]
 
-    def save_predictions(self, path: Path) -> None:
+    def as_csv(self) -> str:
         table = io.StringIO()
         write_predictions(self.predictions, table)
-        save_text(path, table.getvalue())
+        return table.getvalue()
+
+    def save_predictions(self, path: Path) -> None:
+        save_text(path, self.as_csv())
 
     def save_scores(self, path: Path) -> None:
         counts = {"clips": len(self.clips), "clips_listed": self.listed}
@@ -49,10 +53,15 @@ class Report:
 
 
 def score_manifest(
-    captioner: Captioner, manifest: Path, split: str = "test", metrics: Sequence[str] | None = None
+    captioner: Captioner,
+    manifest: Path,
+    split: str = "test",
+    metrics: Sequence[str] | None = None,
+    clip_column: str | None = None,
+    caption_column: str | None = None,
 ) -> Report:
     """Where the manifest has no splits, a test clip is one that training did not use."""
-    clips, notes = read_manifest(manifest), []
+    clips, notes = read_manifest(manifest, clip_column, caption_column, need_captions=True), []
     if split not in SPLITS:
         split = split_names({split}).get(split, split)
     if splits := sorted({clip.split for clip in clips if clip.split}):
@@ -60,9 +69,7 @@ def score_manifest(
             raise SimtlError(f"{manifest} has no {split} clips: choose --split {splits[0]}")
         chosen = [clip for clip in clips if clip.split == split]
     else:
-        used = zip(
-            clips, uses(captioner.checkpoint.seen_audio, captioner.encoder, clips), strict=True
-        )
+        used = zip(clips, _seen(captioner).uses(captioner.encoder, clips), strict=True)
         chosen = [clip for clip, use in used if (use or "test") == split]
         if not chosen:
             raise SimtlError(
@@ -80,7 +87,7 @@ def score_manifest(
 def score_clips(
     captioner: Captioner, clips: Sequence[Clip], metrics: Sequence[str] | None = None
 ) -> Report:
-    missing = missing_clips(captioner.encoder, clips)
+    missing = captioner.encoder.missing(clips)
     absent = {clip.path for clip in missing}
     cache = FeatureCache(captioner.encoder)
     bad = cache.fill([clip.path for clip in clips if clip.path not in absent])
@@ -113,22 +120,17 @@ def caption_cached(generator: Generator, cache: FeatureCache, clips: Iterable[Cl
 
 
 def missing_clips(encoder: AudioEncoder, clips: Sequence[Clip]) -> list[Clip]:
-    """Clips without the file that this encoder reads, which need not be their audio."""
-    sources = [attempt(encoder.source, clip.path) for clip in clips]
-    return [
-        clip
-        for clip, source in zip(clips, sources, strict=True)
-        if isinstance(source, SimtlError) or missing_audio([Clip(source)])
-    ]
+    return encoder.missing(clips)
+
+
+def _seen(captioner: Captioner) -> Seen:
+    """An ensemble has met whatever any of its models has."""
+    return reduce(or_, (Seen(checkpoint.seen_audio) for checkpoint in captioner.checkpoints))
 
 
 def _caveats(captioner: Captioner, clips: Sequence[Clip]) -> list[str]:
-    encoder, notes = captioner.encoder, []
-    used = Counter(uses(captioner.checkpoint.seen_audio, encoder, clips))
-    if used["train"]:
-        notes.append(f"not held out: the model was trained on {used['train']} of these clips")
-    if used["val"]:
-        notes.append(f"not held out: {used['val']} of these clips chose this checkpoint")
+    encoder = captioner.encoder
+    notes = _seen(captioner).notes(encoder, clips)
     if EXTRA_CAPTION_DATA in encoder.caveats:
         notes.append(f"extra caption data: the encoder '{encoder.name}' has learned from captions")
     if HEARD_AUDIOCAPS in encoder.caveats and _look_like_audiocaps(clips):

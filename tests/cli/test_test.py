@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from simtl.audio import read_audio, write_audio
-from simtl.manifest import read_manifest, write_manifest
+from simtl.manifest import read_manifest, read_predictions, write_manifest
 
 
 @pytest.fixture
@@ -41,8 +41,11 @@ def test_shuffled_audio_loses_the_score(score, clips):
 
 
 def test_clips_whose_audio_is_gone_are_counted_and_named(score, clips, tmp_path):
-    result, report = score([replace(clips[-6], path=tmp_path / "gone.wav"), *clips[-5:]])
-    assert (result.status, report["clips"], report["clips_listed"]) == (0, 5, 6)
+    lacking = [replace(clips[-6], path=tmp_path / "gone.wav"), *clips[-5:]]
+    result, report = score(lacking)
+    assert (result.status, report["clips"], report["clips_listed"]) == (1, 5, 6)
+    assert "only 5 of 6 clips" in result.err
+    assert score(lacking, "--partial")[0].status == 0
     assert "gone.wav" in report["notes"][0]
     assert report["scores"] == score(clips[-5:])[1]["scores"]
 
@@ -86,3 +89,19 @@ def test_a_training_clip_is_known_after_conversion(score, clips, tmp_path):
 
 def test_a_split_may_be_spelled_as_manifests_spell_it(score, clips):
     assert score(clips, "--split", "Validation")[1]["clips"] == 3
+
+
+def test_predictions_and_reports_replace_nothing_unasked(score, clips, tmp_path):
+    for option, path in ("-o", tmp_path / "p.csv"), ("--report", tmp_path / "p.html"):
+        path.write_text(theirs := "file_name,caption_predicted\na.wav,another system's\n")
+        result, _ = score(clips, option, path)
+        assert (result.status, result.out, path.read_text()) == (1, "", theirs)
+        assert "--overwrite" in result.err
+        assert score(clips, option, path, "--overwrite")[0].status == 0
+        assert "test/low0.wav" in path.read_text()
+
+
+def test_decoding_settings_reach_the_search(score, clips, tmp_path):
+    score(clips, "decoding.max_tokens=2", "-o", tmp_path / "p.csv")
+    assert all(len(text.split()) <= 2 for text in read_predictions(tmp_path / "p.csv").values())
+    assert "decoding.bems" in score(clips, "decoding.bems=2")[0].err
