@@ -21,6 +21,7 @@ from simtl.cli.label import label
 from simtl.cli.probe import probe
 from simtl.cli.search import search
 from simtl.cli.serve import serve
+from simtl.cli.submit import submit
 from simtl.cli.test import test
 from simtl.cli.train import train
 from simtl.errors import SimtlError
@@ -41,6 +42,7 @@ app.command()(serve)
 app.command()(test)
 app.command()(evaluate)
 app.command()(compare)
+app.command()(submit)
 app.command()(check)
 app.command()(probe)
 app.command()(label)
