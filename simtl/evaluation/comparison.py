@@ -105,7 +105,7 @@ def _differences(a: System, b: System, metrics: Sequence[str], swaps: int) -> li
     # Swapping needs as many runs on both sides. Repeating all of a side's keeps its mean.
     count = math.lcm(len(a.runs), len(b.runs))
     first, second = (_over_seeds([*s.runs] * (count // len(s.runs)), metrics) for s in (a, b))
-    return differences(first, second)
+    return differences(first, second, swaps)
 
 
 def _over_seeds(runs: Sequence[Scores], metrics: Sequence[str]) -> list[Measure]:

@@ -47,6 +47,13 @@ def test_equal_systems_are_seldom_marked_however_many_there_are():
     assert marked <= 4 < uncorrected
 
 
+def test_a_clear_lead_is_still_marked_among_hundreds_of_tests():
+    low, high = (scores(cider_d=np.full(30, v), spice=np.full(30, v)) for v in (0.1, 0.2))
+    comparison = compare_systems([System("", [low]), *[System("", [high])] * 60])
+    assert comparison.tests == 120
+    assert all(row.differs("cider_d") for row in comparison.rows[1:])
+
+
 def test_seeds_are_averaged_and_other_clips_are_not_paired():
     def system(clips, *values):
         return System("", [scores(cider_d=np.full(clips, value)) for value in values])
