@@ -9,7 +9,8 @@ from simtl.extras import require_extra
 
 
 def serve(
-    model: options.ModelOption,
+    settings: options.SettingsArgument = None,
+    model: options.ModelsOption = None,
     host: Annotated[str, typer.Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 7860,
     max_megabytes: Annotated[int, typer.Option(min=1, help="The largest upload.")] = 400,
@@ -22,15 +23,20 @@ def serve(
     encoder_weights: options.WeightsOption = None,
 ) -> None:
     """Serve a web page that captions what is uploaded or recorded, and print its address."""
-    require_extra("web", "gradio")
+    require_extra("web", "starlette", "uvicorn")
     from simtl.captioning import load
     from simtl.captioning.windows import Windowing
     from simtl.web import server
-    from simtl.web.limits import Limits
+    from simtl.web.uploads import Limits
 
     windowing = Windowing(**options.given(window=window, quiet_db=quiet_db))
     with server.listen(host, port) as listener:
         captioner = load(
-            model, device=device, precision=precision, beams=beams, encoder_weights=encoder_weights
+            options.models(model),
+            device=device,
+            precision=precision,
+            decoding=options.decoding(settings),
+            beams=beams,
+            encoder_weights=encoder_weights,
         )
         server.serve(captioner, listener, Limits(max_megabytes, max_minutes), windowing)
