@@ -1,9 +1,7 @@
 """AudioSet's 527 classes, and a clip's true labels standing in for its audio."""
 
-import csv
 import hashlib
 import re
-import sys
 from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
@@ -21,6 +19,10 @@ SEGMENTS = "unbalanced_train_segments.csv"  # every AudioCaps clip is in this on
 URL = f"https://storage.googleapis.com/us_audioset/youtube_corpus/v1/csv/{SEGMENTS}"
 # An id may itself start with Y, so a name such as Yabcdefghijk_30 is tried both ways.
 VIDEO_IN_NAME = [re.compile(rf"{prefix}([\w-]{{11}})[_.]", re.ASCII) for prefix in ("", "Y")]
+# A row is: id, start, end, "class,class". Spreadsheets quote and separate these in other ways.
+ROW = re.compile(r'[ "]*([\w-]{11})[ ",;\t][^/]*(/.*)', re.ASCII)
+CLASS_ID = re.compile(r"/\w/\w+")
+COMMENT = re.compile(r'[ "]*# |\W*$')
 
 
 @cache
@@ -56,14 +58,13 @@ class AudioSetLabels(StoredFeatures):
 
         def digest(path: Path) -> str:
             video = self._video(path)
-            labels = sorted(self.labels[video].split(","))
-            return hashlib.sha256(" ".join([video, *labels]).encode()).hexdigest()
+            return hashlib.sha256(" ".join([video, *self.labels[video]]).encode()).hexdigest()
 
         return [attempt(digest, path) for path in paths]
 
     def read(self, path: Path) -> Samples:
         values = np.zeros((1, self.width), np.float32)
-        values[0, [self.columns[label] for label in self.labels[self._video(path)].split(",")]] = 1
+        values[0, [self.columns[label] for label in self.labels[self._video(path)]]] = 1
         return values
 
     def _video(self, path: Path) -> str:
@@ -76,24 +77,27 @@ class AudioSetLabels(StoredFeatures):
         )
 
 
-def _read_segments(path: Path) -> dict[str, str]:
-    """Each video's class ids, joined by commas. Equal lists share one string: there are 2M rows."""
-    fix = f"give one of AudioSet's segment files, such as {SEGMENTS}"
-    labels: dict[str, str] = {}
+def _read_segments(path: Path) -> dict[str, tuple[str, ...]]:
+    """Each video's class ids. Equal lists are read once and shared: there are two million rows."""
+    fix = f"give one of AudioSet's segment files as published, such as {SEGMENTS}"
+
+    @cache
+    def classes(text: str) -> tuple[str, ...]:
+        ids = set(CLASS_ID.findall(text))
+        return tuple(sorted(ids)) if ids <= audioset_classes().keys() else ()
+
+    labels = {}
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            for row in csv.reader(file, skipinitialspace=True):
-                if any(row) and not row[0].startswith("#"):
-                    # A spreadsheet gives each class a cell of its own, and leaves the quotes in.
-                    labels[row[0]] = sys.intern(",".join(row[3:]).strip('", '))
+        with path.open(encoding="utf-8-sig") as file:
+            for number, line in enumerate(file, 1):
+                if (row := ROW.match(line)) and (ids := classes(row[2])):
+                    labels[row[1]] = ids
+                elif not COMMENT.match(line):
+                    raise SimtlError(f"{path}, line {number} is not a video and its classes: {fix}")
     except OSError as error:
         raise SimtlError(f"{path} cannot be read ({error.strerror}): {fix}") from error
-    except (UnicodeError, csv.Error) as error:
-        raise SimtlError(f"{path} is not a CSV file in UTF-8: {fix}") from error
+    except UnicodeError as error:
+        raise SimtlError(f"{path} is not UTF-8 text: {fix}") from error
     if not labels:
         raise SimtlError(f"{path} has no rows: {fix}")
-    unknown = {n for listed in set(labels.values()) for n in listed.split(",")}
-    if unknown := unknown - audioset_classes().keys():
-        video = next(v for v, listed in labels.items() if unknown.intersection(listed.split(",")))
-        raise SimtlError(f"{path}: the row of {video[:20]} does not end in class ids: {fix}")
     return labels

@@ -65,7 +65,16 @@ def test_equal_labels_are_not_the_same_clip_and_nothing_is_cached(labels, tmp_pa
     assert not (tmp_path / "cache").exists()
 
 
-@pytest.mark.parametrize("text", ["", "<html>Log in</html>", "index,mid\n0,/m/09x0r\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "<html>Log in</html>",
+        "0,/m/09x0r\n",
+        SEGMENTS[:-5],
+        SEGMENTS.replace("--a_bcdefgh", "#NAME?"),
+    ],
+)
 def test_another_file_is_refused(labels, text):
     with pytest.raises(SimtlError, match=r"segments\.csv.*AudioSet's segment files"):
         labels(text)
