@@ -1,16 +1,20 @@
 """Which device and number format to compute in."""
 
-import ctypes
-import platform
+import os
+import shutil
+import subprocess
 from dataclasses import dataclass
-from functools import cache
 
 import torch
 
 from simtl.errors import SimtlError
 
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4  # options of mallopt
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "int8": torch.float32}
+OLDER_TORCH = (
+    "install a torch built for CUDA 12.6 "
+    "(pip install 'torch<2.15' --index-url https://download.pytorch.org/whl/cu126), "
+    "or choose the device cpu"
+)
 
 
 @dataclass(frozen=True)
@@ -22,38 +26,68 @@ class Hardware:
     def dtype(self) -> torch.dtype:
         return DTYPES[self.precision]
 
+    @property
+    def int8(self) -> bool:
+        """Whether large matrix products are quantised. The rest is then in fp32."""
+        return self.precision == "int8"
+
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
+
+    def __str__(self) -> str:
+        if self.device.type == "cuda":
+            return f"{self.device} ({torch.cuda.get_device_name(self.device)}) in {self.precision}"
+        return f"cpu in {self.precision}"
 
 
 def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
     """`auto` takes the GPU if there is one, and bf16 only where it is not emulated."""
-    if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    if device not in ("cpu", "cuda"):
+    if device not in ("auto", "cpu", "cuda"):
         raise SimtlError(f"unknown device '{device}': choose auto, cpu or cuda")
-    if device == "cuda" and not torch.cuda.is_available():
+    if precision not in ("auto", *DTYPES):
+        raise SimtlError(f"unknown precision '{precision}': choose auto, fp32, bf16 or int8")
+    if precision == "int8" and device == "cuda":
+        raise SimtlError("int8 is for CPUs: choose the device cpu, or another precision")
+    if device == "cpu" or precision == "int8" or not _has_gpu(required=device == "cuda"):
+        place, has_bf16 = torch.device("cpu"), torch.cpu._is_avx512_bf16_supported()
+    else:  # numbered, because each new thread would otherwise take the first GPU
+        place = torch.device("cuda", torch.cuda.current_device())
+        has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+    return Hardware(place, ("bf16" if has_bf16 else "fp32") if precision == "auto" else precision)
+
+
+def _has_gpu(required: bool) -> bool:
+    """A GPU that is there but cannot be used is an error, not a reason to take the CPU."""
+    if torch.cuda.is_available():
+        major, minor = torch.cuda.get_device_capability()
+        built = [int(a[3:].rstrip("af")) for a in torch.cuda.get_arch_list() if a.startswith("sm_")]
+        if built and 10 * major + minor < min(built):
+            name = torch.cuda.get_device_name()
+            raise SimtlError(f"torch {torch.__version__} has no code for the {name}: {OLDER_TORCH}")
+        return True
+    if gpu := _nvidia_gpu():
+        if torch.version.cuda is None:
+            raise SimtlError(
+                f"there is a GPU ({gpu}), but torch {torch.__version__} is built without CUDA: "
+                "install PyPI's torch (pip install --force-reinstall torch), "
+                "or choose the device cpu"
+            )
+        raise SimtlError(
+            f"there is a GPU ({gpu}), but torch {torch.__version__} for CUDA {torch.version.cuda} "
+            f"cannot use it: update the driver, or {OLDER_TORCH}"
+        )
+    if required:
         raise SimtlError("this PyTorch sees no CUDA device: choose the device cpu")
-    if precision == "auto":
-        precision = "bf16" if _has_bf16(device) else "fp32"
-    if precision not in DTYPES:
-        raise SimtlError(f"unknown precision '{precision}': choose auto, fp32 or bf16")
-    # Numbered, because each new thread would otherwise take the first GPU.
-    number = f":{torch.cuda.current_device()}" if device == "cuda" else ""
-    return Hardware(torch.device(device + number), precision)
+    return False
 
 
-def _has_bf16(device: str) -> bool:
-    if device == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return bool(torch.cpu._is_avx512_bf16_supported())
-
-
-@cache
-def keep_freed_memory(everything: bool = False) -> None:
-    """glibc hands large tensors back to the kernel, which must then zero them again for the next
-    step, a page at a time. Have it keep 256 MB, or everything, for the rest of the process."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(*((M_MMAP_MAX, 0) if everything else (M_MMAP_THRESHOLD, 32 << 20)))
-        libc.mallopt(M_TRIM_THRESHOLD, -1 if everything else 256 << 20)
+def _nvidia_gpu() -> str | None:
+    """The first GPU's name and driver, unless GPUs are hidden from this process."""
+    hidden = os.getenv("CUDA_VISIBLE_DEVICES", "0") in ("", "-1", "NoDevFiles")
+    unallocated = "SLURM_JOB_ID" in os.environ and "CUDA_VISIBLE_DEVICES" not in os.environ
+    if hidden or unallocated or not shutil.which("nvidia-smi"):
+        return None
+    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    answer = subprocess.run(query, capture_output=True, text=True, check=False)
+    lines = answer.stdout.strip().splitlines()
+    return lines[0].replace(", ", ", driver ") if lines and not answer.returncode else None

@@ -2,10 +2,13 @@
 
 import re
 import sys
-from collections.abc import Generator, Iterable
+import time
+from collections.abc import Generator, Iterable, Sized
+from datetime import timedelta
 from typing import TypeVar
 
 Item = TypeVar("Item")
+LINE_SECONDS = 30
 CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -21,9 +24,9 @@ def note(message: object) -> None:
 def track(
     items: Iterable[Item], description: str, total: int | None = None
 ) -> Generator[Item, None, None]:
-    """Iterate behind a progress bar, where someone is watching."""
+    """Iterate behind a progress bar or, in a log file, with a line every half minute."""
     if not sys.stderr.isatty():
-        yield from items
+        yield from _in_lines(items, description, len(items) if isinstance(items, Sized) else total)
         return
     from rich import console, markup, progress
 
@@ -34,3 +37,17 @@ def track(
         redirect_stdout=sys.stdout.isatty(),
     ) as bar:
         yield from bar.track(items, total, description=markup.escape(printable(description)))
+
+
+def _in_lines(
+    items: Iterable[Item], description: str, total: int | None
+) -> Generator[Item, None, None]:
+    began = shown = time.monotonic()
+    for done, item in enumerate(items, 1):
+        yield item
+        if (now := time.monotonic()) - shown >= LINE_SECONDS:
+            shown, rest = now, ""
+            if total:
+                left = timedelta(seconds=round((now - began) / done * (total - done)))
+                rest = f" of {total:,}, about {left} left"
+            note(f"{description}: {done:,}{rest}")

@@ -61,7 +61,7 @@ class Checked:
         from pydantic import TypeAdapter, ValidationError  # slow to import
 
         try:
-            return TypeAdapter(cls).validate_python(_nested(flatten(values)))
+            return TypeAdapter(cls).validate_python(nested(flatten(values)))
         except ValidationError as error:
             first = error.errors()[0]
             name = prefix + "".join(f"{part}." for part in first["loc"] if isinstance(part, str))
@@ -86,7 +86,7 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _nested(flat: Mapping[str, Any]) -> dict[str, Any]:
+def nested(flat: Mapping[str, Any]) -> dict[str, Any]:
     tree: dict[str, Any] = {}
     for name, value in flat.items():
         *sections, last = name.split(".")

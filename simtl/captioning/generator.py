@@ -1,25 +1,32 @@
 """From a frozen encoder's frames to sentences, and to embeddings."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from simtl.checkpoint import Checkpoint, DecodingConfig
-from simtl.decoding import Hypothesis, Scored, beam_search, by_consensus, sample
+from simtl import fast
+from simtl.checkpoint import Checkpoint
+from simtl.decoding import (
+    DecodingConfig,
+    Ensemble,
+    Hypothesis,
+    Scored,
+    beam_search,
+    by_consensus,
+    sample,
+)
 from simtl.encoders import Frames, resample_steps
 from simtl.errors import SimtlError
 from simtl.hardware import Hardware
-from simtl.model import Inference
-from simtl.model.cache import DecoderCache
+from simtl.model import Decoder, SimTLNet
 
-ROWS_AT_ONCE = {"cpu": 128, "cuda": 1024}  # clips times beams or samples
-Search = Callable[..., list[list[Hypothesis]]]
+ROWS_AT_ONCE = {"cpu": 128, "cuda": 1024}  # clips times beams or samples, at a width of 768
 
 
 class Generator:
-    """Keeps packed copies of the weights, so training makes a new one for each validation."""
+    """Several checkpoints decode as an ensemble, and the first gives the embeddings."""
 
     def __init__(
         self,
@@ -28,43 +35,74 @@ class Generator:
         decoding: DecodingConfig | None = None,
         accelerate: bool = True,
     ) -> None:
-        [checkpoint] = checkpoints
-        self.decoding = decoding or checkpoint.config.decoding
-        checkpoint.model.to(hardware.device)
-        self.model, self.vocabulary = checkpoint.for_decoding(self.decoding)
-        self.device, self.run = hardware.device, Inference(hardware.dtype)
-        rows = max(self.decoding.beams, self.decoding.samples)
-        self.batch_size = ROWS_AT_ONCE[hardware.device.type] // rows
+        self.hardware, self.cider = hardware, checkpoints[0].cider
+        self.decoding = decoding or checkpoints[0].config.decoding
+        if hardware.int8 and not accelerate:
+            raise SimtlError("int8 swaps the model's layers: leave out accelerate=False")
+        narrow = self.decoding.trained_tokens_only
+        members = [
+            c.on_trained_tokens() if narrow else (c.model, c.vocabulary) for c in checkpoints
+        ]
+        self.model, self.vocabulary = members[0]
+        if not all(self.vocabulary.is_same(vocabulary) for _, vocabulary in members[1:]):
+            raise SimtlError(
+                "the models have different vocabularies, so they cannot decode together: "
+                "give an ensemble models that share their decoder's tokens or training captions"
+            )
+        self.models = [model.to(hardware.device).eval() for model, _ in members]
+        for model in self.models if accelerate else ():
+            fast.accelerate(model, hardware.int8)
+        rows = ROWS_AT_ONCE[hardware.device.type] * max(1, 768 // self.model.config.bart.width)
+        self.batch_size = max(1, rows // max(self.decoding.beams, self.decoding.samples, 4))
 
     @torch.inference_mode()
     def generate(self, clips: Sequence[Frames]) -> list[list[Scored]]:
         """For up to `batch_size` clips, each one's captions and their scores, best first."""
         if not clips:
             return []
-        cache, _ = self.model(self._stack([clip.values for clip in clips]), None, self.run)
-        found = self._say(beam_search, cache)
-        if not all(found):
-            raise SimtlError("the model gives no caption any probability: its weights are damaged")
-        if not self.decoding.samples or self.decoding.beams == 1:
-            return found
-        drawn = self._say(sample, cache)
-        return [by_consensus(*both) for both in zip(found, drawn, strict=True)]
+        config, vocabulary = self.decoding, self.vocabulary
+        beams: list[list[Scored]] = [[] for _ in clips]
+        samples = beams
+        with self.hardware.autocast():
+            decoder, memory = self._encode([clip.values for clip in clips])
+            if config.candidates != "samples":
+                beams = self._texts(beam_search(decoder, memory, vocabulary, config))
+            if not config.samples:
+                return beams
+            samples = self._texts(sample(decoder, memory, vocabulary, config))
+        return [
+            by_consensus(
+                found if config.candidates == "beams" else found + drawn,
+                [text for text, _ in drawn],
+                self.cider,
+            )
+            for found, drawn in zip(beams, samples, strict=True)
+        ]
 
-    def _say(self, search: Search, cache: DecoderCache) -> list[list[Scored]]:
-        unused = DecoderCache(cache.audio)
-        found = search(self.model.bart, unused, self.vocabulary, self.decoding, self.run)
-        return [[(self.vocabulary.decode(h.tokens), h.score) for h in clip] for clip in found]
+    @torch.inference_mode()
+    def _embed(self, features: Sequence[Tensor], text: bool) -> Tensor:
+        x = self._stack(features, self.model)
+        with self.hardware.autocast():
+            return self.model.encode_text(x) if text else self.model.encode_audio(x)[1]
 
-    @torch.no_grad()
     def embed(self, features: Sequence[Tensor], text: bool = False) -> Tensor:
         """Clips' frames or captions' token states -> (rows, width) of unit length, on the CPU."""
-        projection = self.model.text_projection if text else self.model.audio_projection
-        assert projection is not None
         if not features:
             return torch.empty(0, self.model.config.bart.width)
-        states = self.model.final_states(self._stack(features), projection, self.run)
-        return F.normalize(states.float()).cpu()
+        return F.normalize(self._embed(features, text).float()).cpu()
 
-    def _stack(self, features: Sequence[Tensor]) -> Tensor:
-        steps = self.model.config.steps
-        return torch.stack([resample_steps(rows, steps) for rows in features]).to(self.device)
+    def _encode(self, features: Sequence[Tensor]) -> tuple[Decoder, Tensor]:
+        memories = [model.encode_audio(self._stack(features, model))[0] for model in self.models]
+        if len(memories) == 1:
+            return self.model.decoder, memories[0]
+        ensemble = Ensemble([m.decoder for m in self.models], [m.shape[1:] for m in memories])
+        return ensemble, torch.cat([memory.flatten(1) for memory in memories], 1)
+
+    def _stack(self, features: Sequence[Tensor], model: SimTLNet) -> Tensor:
+        resampled = [resample_steps(frames, model.config.steps) for frames in features]
+        return torch.stack(resampled).to(self.hardware.device, non_blocking=True)
+
+    def _texts(self, found: list[list[Hypothesis]]) -> list[list[Scored]]:
+        if not all(found):
+            raise SimtlError("the model gives no caption any probability: its weights are damaged")
+        return [[(self.vocabulary.decode(h.tokens), h.score) for h in clip] for clip in found]

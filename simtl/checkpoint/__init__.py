@@ -1,19 +1,21 @@
 """The one owner of the saved format."""
 
-from simtl.checkpoint.config import Config, DecodingConfig, EncoderRecord
+from simtl.checkpoint.averaging import average_checkpoints
+from simtl.checkpoint.config import Config, EncoderRecord
 from simtl.checkpoint.folder import Checkpoint, load_checkpoint, read_config, save_checkpoint
-from simtl.checkpoint.pretrained import read_bart
-from simtl.checkpoint.vocabulary import Vocabulary, normalise
+from simtl.checkpoint.opening import open_checkpoint
+from simtl.decoding import DecodingConfig
+from simtl.metrics.tokeniser import normalise
 
 __all__ = [
     "Checkpoint",
     "Config",
     "DecodingConfig",
     "EncoderRecord",
-    "Vocabulary",
+    "average_checkpoints",
     "load_checkpoint",
     "normalise",
-    "read_bart",
+    "open_checkpoint",
     "read_config",
     "save_checkpoint",
 ]

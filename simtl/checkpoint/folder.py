@@ -1,22 +1,30 @@
 """Reading and writing a checkpoint folder. Nothing in it is a pickle."""
 
 import json
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
+from torch import Tensor, nn
 
 from simtl.checkpoint.card import model_card
-from simtl.checkpoint.config import FORMAT_VERSION, Config, DecodingConfig
-from simtl.checkpoint.vocabulary import Vocabulary
+from simtl.checkpoint.config import FORMAT_VERSION, Config, upgraded_name
+from simtl.checkpoint.pretrained import build_language_model
+from simtl.checkpoint.weights import load_weights, save_weights
+from simtl.data.seen import SEEN_AUDIO as SEEN_AUDIO
+from simtl.data.seen import SEEN_FILES, Seen
 from simtl.errors import SimtlError
-from simtl.files import atomic, save_text
-from simtl.model import SimTLNet
+from simtl.files import save_text
+from simtl.metrics.corpus_cider import CorpusCider
+from simtl.model import Bart, Decoder, SimTLNet, TransformersDecoder, Vocabulary
+from simtl.model.lora import merged_weights
 
 CONFIG, WEIGHTS, TOKENIZER = "config.json", "model.safetensors", "tokenizer.json"
-CARD, SEEN_AUDIO = "README.md", "seen_audio.json"
+CARD, NGRAMS = "README.md", "ngrams.safetensors"
+FILES = (CONFIG, WEIGHTS, TOKENIZER, CARD, NGRAMS, *SEEN_FILES)
+TABLE = "decoder.lm_head.weight"  # BART's embeddings
 
 
 @dataclass
@@ -24,27 +32,49 @@ class Checkpoint:
     config: Config
     model: SimTLNet
     vocabulary: Vocabulary
-    seen_audio: dict[str, str]  # a file's digest -> "train" or "val"
+    seen: Seen = field(default_factory=Seen)
+    cider: CorpusCider = field(default_factory=CorpusCider)  # with the training captions' weights
 
-    def for_decoding(self, decoding: DecodingConfig) -> tuple[SimTLNet, Vocabulary]:
+    @property
+    def seen_audio(self) -> dict[str, str]:
+        return self.seen.digests
+
+    def weights(self) -> dict[str, Tensor]:
+        """Those of the trained model: without the twin, and with any LoRA merged in."""
+        return {n: w for n, w in merged_weights(self.model).items() if not n.startswith("twin.")}
+
+    def on_trained_tokens(self) -> tuple[SimTLNet, Vocabulary]:
         """Captions use a tenth of BART's tokens, and scoring the rest is a third of the work."""
-        trained = self.config.vocabulary["trained"]
-        if not decoding.trained_tokens_only or trained is None:
+        if self.config.decoder:
+            raise SimtlError("decoding.trained_tokens_only is only for BART: leave it out")
+        if (trained := self.config.vocabulary["trained"]) is None:
             return self.model, self.vocabulary
-        weights = self.model.state_dict()
-        weights["bart.shared.weight"] = weights["bart.shared.weight"][trained]
-        return _assemble(self.config, weights), Vocabulary(self.vocabulary.tokenizer, trained)
+        weights = self.weights()
+        model = assemble(self.config, weights | {TABLE: weights[TABLE][trained]})
+        return model, Vocabulary(self.vocabulary.tokenizer, kept=trained)
 
 
-def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
-    """Each file is replaced whole, so the folder opens whenever the process dies."""
-    with atomic(folder / WEIGHTS) as scratch:
-        save_file(checkpoint.model.state_dict(), scratch)
+def save_checkpoint(
+    checkpoint: Checkpoint, folder: Path, dtype: torch.dtype = torch.float32
+) -> None:
+    """Each file is replaced whole, so the folder opens whenever the process dies.
+
+    Matrices are stored in `dtype`.
+    """
+    weights, cider = checkpoint.weights(), checkpoint.cider
+    save_weights(
+        {n: w.to(dtype) if w.ndim > 1 else w for n, w in weights.items()}, folder / WEIGHTS
+    )
+    save_weights({n: torch.from_numpy(array) for n, array in vars(cider).items()}, folder / NGRAMS)
     save_text(folder / TOKENIZER, checkpoint.vocabulary.tokenizer.to_str())
-    save_text(folder / SEEN_AUDIO, json.dumps(checkpoint.seen_audio))
+    checkpoint.seen.save(folder)
+    checkpoint.config.format_version = FORMAT_VERSION
+    save_config(checkpoint, folder)
+
+
+def save_config(checkpoint: Checkpoint, folder: Path) -> None:
     save_text(folder / CARD, model_card(checkpoint.config))
     save_text(folder / CONFIG, json.dumps(asdict(checkpoint.config), indent=2) + "\n")
-    (folder / WEIGHTS).chmod((folder / CONFIG).stat().st_mode)  # safetensors makes it private
 
 
 def read_config(folder: Path) -> Config:
@@ -58,7 +88,7 @@ def read_config(folder: Path) -> Config:
         if saved["format_version"] > FORMAT_VERSION:
             raise SimtlError(f"{folder} was written by a newer simtl: upgrade this one")
         return Config.from_json(saved)
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise SimtlError(
             f"{path} does not describe a simtl model ({type(error).__name__}: {error}): "
             "give the model folder that `simtl train` wrote"
@@ -68,22 +98,46 @@ def read_config(folder: Path) -> Config:
 def load_checkpoint(folder: Path) -> Checkpoint:
     config = read_config(folder)
     try:
-        vocabulary = Vocabulary(Tokenizer.from_file(str(folder / TOKENIZER)))
-        model = _assemble(config, load_file(folder / WEIGHTS))
-        seen_audio = json.loads((folder / SEEN_AUDIO).read_bytes())
+        marks = (config.vocabulary.get(mark) for mark in ("prompt", "end"))
+        vocabulary = Vocabulary(Tokenizer.from_file(str(folder / TOKENIZER)), *marks)  # type: ignore[arg-type]
+        weights = {upgraded_name(n): w for n, w in load_weights(folder / WEIGHTS).items()}
+        # Format 1 has no checksum, but a download that stopped leaves whole matrices of zeros.
+        matrices = (w for w in weights.values() if w.ndim > 1 and config.format_version == 1)
+        if not all(matrix[-1].any() for matrix in matrices):
+            raise ValueError(f"part of {WEIGHTS} is blank")
+        ngrams = load_weights(folder / NGRAMS) if (folder / NGRAMS).exists() else {}
+        cider = CorpusCider(**{name: tensor.numpy() for name, tensor in ngrams.items()})
+        checkpoint = Checkpoint(
+            config, assemble(config, weights), vocabulary, Seen.load(folder), cider
+        )
     except Exception as error:  # tokenizers raises plain Exception
         cause = " ".join(str(error).split())[:200]
         raise SimtlError(f"{folder} is incomplete or damaged ({cause}): copy it again") from error
-    if not vocabulary.size == config.vocabulary["size"] == len(model.bart.shared.weight):
+    if vocabulary.size != config.vocabulary["size"] or (
+        TABLE in weights and vocabulary.size != len(weights[TABLE])
+    ):
         raise SimtlError(f"{folder / TOKENIZER} belongs to another model: copy the folder again")
-    return Checkpoint(config, model, vocabulary, seen_audio)
+    return checkpoint
 
 
-def _assemble(config: Config, weights: dict[str, torch.Tensor]) -> SimTLNet:
-    """A model around these very tensors, with nothing initialised or copied."""
+def build_model(config: Config, decoder: Decoder) -> SimTLNet:
     audio_width = sum(record.width for record in config.audio_encoders)
     text_width = config.text_encoder.width if config.text_encoder else None
+    return SimTLNet(config.model, audio_width, text_width, decoder)
+
+
+def assemble(config: Config, weights: Mapping[str, Tensor]) -> SimTLNet:
+    """A model in eval mode around these very tensors, with nothing of ours initialised."""
+    shape, decoder = config.model, None
+    if config.decoder:
+        language_model = build_language_model(config.decoder["config"])
+        decoder = TransformersDecoder(language_model, shape.bart.width, config.vocabulary["size"])
     with torch.device("meta"):
-        model = SimTLNet(config.model, audio_width, text_width, len(weights["bart.shared.weight"]))
-    model.load_state_dict(weights, assign=True)
-    return model
+        model = build_model(config, decoder or Bart(shape.bart, len(weights[TABLE]), shape.dropout))
+    tied: dict[object, Tensor] = {}  # one parameter for all the names of one tensor
+    own = {n: tied.setdefault((w.data_ptr(), w.shape), w.float()) for n, w in weights.items()}
+    parameters = {id(w): nn.Parameter(w) for w in tied.values()}
+    buffers = dict(model.named_buffers())
+    own = {name: w if name in buffers else parameters[id(w)] for name, w in own.items()}
+    model.load_state_dict(own, assign=True)
+    return model.eval()

@@ -1,12 +1,14 @@
 """From Hydra overrides to typed settings."""
 
 import math
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from hydra import compose, initialize_config_dir
@@ -18,22 +20,29 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from simtl.cli.config_files import escaped, register
 from simtl.errors import SimtlError
-from simtl.training.settings import Settings, check
+from simtl.files import expand
+from simtl.training.settings import Settings
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 MOST_RUNS = 1000
+FILES = (".yaml", ".yml", ".json")
+BUILT_IN = ("builtin", "builtin-whisper")
 PATH_SETTINGS = (
-    *("out", "init", "bart", "encoder_weights", "text_encoder"),
-    *("data.manifest", "data.root"),
+    *("out", "init", "bart", "decoder", "encoder_weights", "text_encoder"),
+    *("data.manifest", "data.root", "data.labels", "data.clip_column", "data.caption_column"),
 )
 
 
-def read_settings(overrides: Sequence[str], sweep: bool = False) -> list[Settings]:
+def read_settings(
+    overrides: Sequence[str], sweep: bool = False, config_dir: str | None = None
+) -> list[Settings]:
     """One run's settings or, in a sweep, those of each combination, each with its own folder."""
-    runs = []
+    runs, folders = [], [str(expand(config_dir).absolute())] if config_dir else []
+    searched = [f"hydra.searchpath=[{literal(folder)}]" for folder in folders]
     for name, combination in combinations(overrides, sweep):
-        with composed(combination) as config:
+        with composed(combination + searched) as config:
             settings = as_settings(config)
         runs.append(replace(settings, out=str(Path(settings.out, subfolder(name)))))
     return runs
@@ -41,6 +50,7 @@ def read_settings(overrides: Sequence[str], sweep: bool = False) -> list[Setting
 
 def combinations(overrides: Sequence[str], sweep: bool) -> list[tuple[str, list[str]]]:
     """Each combination's overrides, named by those that vary."""
+    overrides = _with_files(overrides)
     try:
         parsed = OverridesParser.create().parse_overrides([_quoted(o, sweep) for o in overrides])
     except (HydraException, ValueError) as error:
@@ -90,11 +100,8 @@ def composed(overrides: Sequence[str], with_hydra: bool = False) -> Iterator[Dic
 
 
 def as_settings(config: DictConfig) -> Settings:
-    # Merging again rejects what `+name=value` slipped past the schema.
-    settings = OmegaConf.to_object(OmegaConf.merge(Settings, OmegaConf.to_container(config)))
-    assert isinstance(settings, Settings)
-    check(settings)
-    return settings
+    values: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    return Settings.from_dict(values)
 
 
 def subfolder(name: str) -> str:
@@ -103,14 +110,36 @@ def subfolder(name: str) -> str:
 
 def literal(text: str) -> str:
     """Hydra's grammar rejects many ordinary paths, such as `~/Bäche (2)`, unless quoted."""
-    return QuotedString(text, Quote.single).with_quotes()
+    return QuotedString(escaped(text), Quote.single).with_quotes()
+
+
+def _with_files(overrides: Sequence[str]) -> list[str]:
+    """A settings file becomes the experiment. The built-in model has one of its own."""
+    files = [o for o in overrides if o.endswith(FILES) and ("=" not in o or expand(o).is_file())]
+    rest = [o for o in overrides if o not in files]
+    chosen = files + [o for o in rest if o.lstrip("+").startswith("experiment=")]
+    if files and len(chosen) > 1:
+        raise SimtlError(
+            f"{chosen[0]} and {chosen[1]} are both experiments: "
+            "give one file, and name what it builds on in its `defaults` list"
+        )
+    if files:
+        return [f"experiment={register(expand(files[0]))}", *rest]
+    adapts = not chosen and any(o.startswith("init=") and o[5:] in BUILT_IN for o in rest)
+    return ["experiment=adapt", *rest] if adapts else rest
 
 
 def _quoted(override: str, sweep: bool) -> str:
     name, _, value = override.partition("=")
     if name == "data.extra" and not sweep and not re.match(r"\[\s*['\"\]]", value):
-        paths = value.removeprefix("[").removesuffix("]").split(",")
+        listed = value.removeprefix("[").removesuffix("]")
+        paths = [listed] if _exists(listed) else listed.split(",")
         return f"{name}=[{','.join(literal(path.strip()) for path in paths)}]"
-    if name not in PATH_SETTINGS or value in ("", "null") or value[0] in "'\"":
+    if name not in PATH_SETTINGS or value in ("", "null") or re.fullmatch(r"(['\"]).*\1", value):
         return override
-    return override if sweep and "," in value and name != "out" else f"{name}={literal(value)}"
+    several = sweep and "," in value and name != "out" and not _exists(value)
+    return override if several else f"{name}={literal(value)}"
+
+
+def _exists(path: str) -> bool:
+    return os.path.exists(expand(path))  # noqa: PTH110 (it also answers for too long a name)

@@ -1,43 +1,104 @@
-"""`simtl train`."""
+"""`simtl train` and `simtl average`."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from simtl.cli.failures import Failures
 from simtl.errors import SimtlError
+from simtl.files import expand
 from simtl.progress import printable
+
+if TYPE_CHECKING:
+    from simtl.settings import Checked
 
 
 def train(
     overrides: Annotated[
         list[str] | None,
-        typer.Argument(help="Such as experiment=small data.manifest=FILE.csv out=DIR seed=1."),
+        typer.Argument(
+            help="Such as experiment=small data.manifest=FILE.csv out=DIR seed=1. "
+            "A FILE.yaml or a RUN/run.json may take the experiment's place."
+        ),
     ] = None,
     multirun: Annotated[
         bool, typer.Option("--multirun", "-m", help="Run every combination, as in seed=1,2,3.")
     ] = False,
-    show: Annotated[bool, typer.Option("--show", help="Print the settings and stop.")] = False,
+    config_dir: Annotated[
+        str | None,
+        typer.Option(
+            "--config-dir", "-cd", metavar="DIR", help="Also find experiment/*.yaml and so on here."
+        ),
+    ] = None,
+    show: Annotated[bool, typer.Option("--show", help="Describe the settings and stop.")] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace a finished run's predictions and scores.")
+    ] = False,
 ) -> None:
     """Train a model and score its test split. The same command resumes a stopped run."""
-    from omegaconf import OmegaConf
-
     from simtl import training
     from simtl.cli.overrides import read_settings
     from simtl.cli.test import show_report
+    from simtl.fast.allocator import keep_freed_memory
 
     failures = Failures()
-    for settings in read_settings(overrides or [], multirun):
+    for settings in read_settings(overrides or [], multirun, config_dir):
         if show:
-            print(OmegaConf.to_yaml(settings))
+            print(described(settings))
             continue
+        keep_freed_memory()
         try:
-            result = training.train(settings)
+            result = training.train(settings, overwrite=overwrite)
         except SimtlError as error:  # the rest of a sweep still runs
             failures.add(error)
             continue
         print(printable(f"{result.model}: validation CIDEr-D {result.validation['cider_d']:.4f}"))
         if result.test:
-            excused = settings.data.drop_unreadable  # then they are named, but cost no status
-            show_report(result.test, Failures() if excused else failures)
+            data, lost = settings.data, result.test.listed - len(result.test.clips)
+            excused = data.partial or (data.drop_unreadable and lost == len(result.test.errors))
+            show_report(result.test, failures, partial=excused, fix="data.partial=true")
     raise typer.Exit(bool(failures.count))
+
+
+def described(settings: "Checked") -> str:
+    """As YAML that `simtl train` reads, with what each setting means."""
+    import yaml
+
+    from simtl.cli.config_files import escaped
+
+    lines: list[str] = []
+    section: list[str] = []
+    for name, value, declared in settings.walk():
+        *parents, last = name.split(".")
+        for depth in range(len(parents)):
+            if parents[: depth + 1] != section[: depth + 1]:
+                lines.append(f"{'  ' * depth}{parents[depth]}:")
+        section = parents
+        text = escaped(yaml.safe_dump([value], default_flow_style=True, width=1e9)[1:-2])
+        lines.append(
+            f"{'  ' * len(parents)}{last}: {text}".ljust(34)
+            + f" # {declared.metadata['description']}"
+        )
+    return "\n".join(lines)
+
+
+def average(
+    models: Annotated[
+        list[str], typer.Argument(help="Checkpoints of one run, such as RUN/best/*.")
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", help="A folder for the new model.")],
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a model there.")] = False,
+) -> None:
+    """Make one model from the mean of several checkpoints' weights."""
+    from simtl.checkpoint import average_checkpoints, open_checkpoint, save_checkpoint
+    from simtl.checkpoint.folder import FILES
+    from simtl.files import check_output
+
+    for name in FILES:
+        check_output(output / name, overwrite)
+    if len(models) < 2:
+        raise SimtlError("an average needs two models or more: train with train.keep=5, say")
+    averaged = average_checkpoints((name, open_checkpoint(name)) for name in models)
+    save_checkpoint(averaged, expand(output))
+    print(printable(f"{output}: the mean of {len(models)} checkpoints"))

@@ -1,8 +1,19 @@
-"""From what the model heard to token sequences, and the choice among them."""
+"""From a decoder's logits to token sequences, and the choice among them."""
 
 from simtl.decoding.beam import Hypothesis, beam_search
+from simtl.decoding.config import DecodingConfig
 from simtl.decoding.consensus import Scored, by_consensus
-from simtl.decoding.rules import token_rules
+from simtl.decoding.ensemble import Ensemble
+from simtl.decoding.rules import ends_abruptly
 from simtl.decoding.sampling import sample
 
-__all__ = ["Hypothesis", "Scored", "beam_search", "by_consensus", "sample", "token_rules"]
+__all__ = [
+    "DecodingConfig",
+    "Ensemble",
+    "Hypothesis",
+    "Scored",
+    "beam_search",
+    "by_consensus",
+    "ends_abruptly",
+    "sample",
+]

@@ -2,15 +2,13 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from simtl.checkpoint import DecodingConfig, Vocabulary
+from simtl.decoding.config import DecodingConfig
 from simtl.decoding.rules import token_rules
-from simtl.fast.kernels import top_k
-from simtl.model import Runner
-from simtl.model.bart import Bart
-from simtl.model.cache import DecoderCache
+from simtl.model import Decoder, Vocabulary
 
 
 class Hypothesis(NamedTuple):
@@ -20,50 +18,60 @@ class Hypothesis(NamedTuple):
 
 @torch.inference_mode()
 def beam_search(
-    bart: Bart, cache: DecoderCache, vocabulary: Vocabulary, config: DecodingConfig, run: Runner
+    decoder: Decoder, memory: Tensor, vocabulary: Vocabulary, config: DecodingConfig
 ) -> list[list[Hypothesis]]:
-    """Each encoded clip's hypotheses, best first. The search uses up `cache`."""
-    audio = cache.audio[0][0]  # a row for each clip
-    rules, beams, start = token_rules(config, vocabulary), config.beams, len(vocabulary.prompt)
-    finished: list[list[Hypothesis]] = [[] for _ in audio]
+    """Each clip's hypotheses, best first."""
+    device, beams, start = memory.device, config.beams, len(vocabulary.prompt)
+    rules, kv_cache = token_rules(config, vocabulary, device), decoder.start(memory)
     stops_early = config.early_stopping or beams == 1  # one beam is greedy search
+    finished: list[list[Hypothesis]] = [[] for _ in range(len(memory))]
     searching = finished  # the clips still in the batch
     # A clip starts as one row; its beams would all be alike.
-    tokens = fresh = torch.tensor(vocabulary.prompt, device=audio.device).expand(len(audio), -1)
-    totals = audio.new_zeros(len(audio), 1)
+    tokens = latest = vocabulary.prompts(len(memory), device)
+    totals = torch.zeros(len(memory), 1, device=device)
 
     for length in range(1, config.max_tokens + 1):
-        scores = bart.next_token_scores(fresh, cache, run)
+        scores = decoder.step(latest, kv_cache).log_softmax(-1, dtype=torch.float32)
         for rule in rules:
             rule(tokens, scores)
         # Each beam can end only once, so twice `beams` candidates leave enough to go on with.
         totals, parents, words = _best_continuations(scores, totals, 2 * beams)
+        tokens = torch.cat([tokens[parents], words[..., None]], 2)  # (clips, candidates, length)
         ends = (words == vocabulary.end) | (length == config.max_tokens)
-        normaliser = length**config.length_penalty
-        for clip, rank in (ends & totals.isfinite())[:, :beams].nonzero().tolist():
-            said = [*tokens[parents[clip, rank], start:].tolist(), int(words[clip, rank])]
-            searching[clip].append(Hypothesis(float(totals[clip, rank]) / normaliser, said))
-            searching[clip].sort(key=lambda hypothesis: -hypothesis.score)
-            del searching[clip][beams:]
 
-        totals, ranks = totals.masked_fill(ends, -torch.inf).topk(min(beams, totals.shape[1]))
-        parents, words = parents.gather(1, ranks), words.gather(1, ranks)
-        hopes = (totals[:, 0] / normaliser).tolist()
+        # All that the host needs comes in one copy, the step's only wait for a GPU.
+        copy = torch.cat([totals[..., None], ends[..., None], tokens[..., start:]], 2)
+        host = copy.numpy(force=True)
+        normalised, ended = (
+            host[..., 0].astype(float) / length**config.length_penalty,
+            host[..., 1] > 0,
+        )
+        for clip, rank in np.argwhere((ended & np.isfinite(normalised))[:, :beams]):
+            found = searching[clip]
+            ids = host[clip, rank, 2:].astype(int).tolist()
+            found.append(Hypothesis(float(normalised[clip, rank]), ids))
+            found.sort(key=lambda hypothesis: -hypothesis.score)
+            del found[beams:]
+        best_open = np.where(ended, -np.inf, normalised).max(1)
         alive = [
             clip
             for clip, found in enumerate(searching)
-            if hopes[clip] > (found[-1].score if len(found) == beams else -torch.inf)
+            if best_open[clip] > (found[-1].score if len(found) == beams else -np.inf)
             and not (stops_early and len(found) == beams)
         ]
         if not alive:
             break
+
+        totals, ranks = totals.masked_fill(ends, -torch.inf).topk(min(beams, totals.shape[1]))
+        parents, tokens = parents.gather(1, ranks), tokens.take_along_dim(ranks[..., None], 1)
+        clips = None
         if len(alive) < len(searching):
             searching = [searching[clip] for clip in alive]
-            totals, parents, words = totals[alive], parents[alive], words[alive]
-            cache.keep_clips(torch.tensor(alive, device=audio.device))
-        cache.keep_beams(parents.flatten())
-        fresh = words.view(-1, 1)
-        tokens = torch.cat([tokens[parents.flatten()], fresh], 1)
+            clips = torch.tensor(alive).to(device, non_blocking=True)
+            totals, parents, tokens = totals[clips], parents[clips], tokens[clips]
+        kv_cache.select(parents.flatten(), clips)
+        tokens = tokens.flatten(0, 1)
+        latest = tokens[:, -1:]
     return finished
 
 
@@ -73,7 +81,7 @@ def _best_continuations(
     """Scores (clips * beams, vocabulary) and totals (clips, beams) -> each (clips, count):
     the best new totals, the rows that they continue, and their tokens."""
     (clips, beams), per_row = totals.shape, min(count, scores.shape[1])
-    best, words = top_k(scores, per_row)
+    best, words = scores.topk(per_row)
     candidates = (best + totals.view(-1, 1)).view(clips, -1)
     totals, picks = candidates.topk(min(count, candidates.shape[1]))
     first_rows = torch.arange(clips, device=scores.device)[:, None] * beams

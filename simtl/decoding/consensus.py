@@ -1,37 +1,24 @@
-"""Choosing the caption that agrees most with a model's own samples.
+"""Choosing the caption that agrees most with a model's own samples: minimum Bayes risk.
 
-The likeliest caption is often a training caption, repeated whole. The one that shares most with
-the samples keeps what the model is sure of. Samples only vote, as many of them are not fluent.
+The likeliest caption is short and general. The samples stand for what people would write, so the
+candidate that scores best against them is expected to score best against the real references.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from simtl.metrics.cider import length_penalty
-from simtl.metrics.measure import Floats
-from simtl.metrics.ngrams import Ngrams
+from simtl.metrics.corpus_cider import CorpusCider
+from simtl.metrics.tokeniser import normalise
 
 Scored = tuple[str, float]
 
 
-def by_consensus(beams: Sequence[Scored], samples: Sequence[Scored]) -> list[Scored]:
-    """The beams, first those that agree most with the samples."""
-    votes = agreement([text for text, _ in beams], [text for text, _ in samples])
-    return [beams[index] for index in np.argsort(-votes, kind="stable")]
-
-
-def agreement(candidates: Sequence[str], samples: Sequence[str]) -> Floats:
-    """Each candidate's likeness to the samples, summed.
-
-    Likeness is the mean cosine between n-grams of 1 to 4 words, lowered where lengths differ.
-    """
-    texts, first = Ngrams([*candidates, *samples], []).candidates, len(candidates)
-    likeness = np.zeros((first, len(samples)))
-    for grams in texts.grams:
-        uses = np.zeros((len(texts.lengths), grams.token.max(initial=0) + 1), np.float32)
-        uses[grams.owner, grams.token] = 1
-        uses /= np.sqrt(np.maximum(uses.sum(1, keepdims=True), 1))
-        likeness += uses[:first] @ uses[first:].T / len(texts.grams)
-    likeness *= length_penalty(texts.lengths[:first, None], texts.lengths[first:])
-    return np.asarray(likeness.sum(1))
+def by_consensus(
+    candidates: Sequence[Scored], samples: Sequence[str], cider: CorpusCider
+) -> list[Scored]:
+    """The distinct candidates, first those with the best CIDEr-D against the samples."""
+    distinct = list({text: (text, score) for text, score in reversed(candidates)}.values())[::-1]
+    words = [[normalise(text) for text, _ in distinct]], [[normalise(text) for text in samples]]
+    [votes] = cider.scores(*words)
+    return [distinct[index] for index in np.argsort(-votes, kind="stable")]

@@ -1,64 +1,69 @@
 """Many captions for each clip, drawn from the model's own probabilities."""
 
 import torch
+from torch import Tensor
 
-from simtl.checkpoint import DecodingConfig, Vocabulary
 from simtl.decoding.beam import Hypothesis
+from simtl.decoding.config import DecodingConfig
 from simtl.decoding.rules import token_rules
-from simtl.fast.kernels import top_k
-from simtl.model import Runner
-from simtl.model.bart import Bart
-from simtl.model.cache import DecoderCache
-
-TOP_TOKENS = 20  # the rest is mostly what label smoothing spread over the vocabulary
+from simtl.model import Decoder, Vocabulary
 
 
 @torch.inference_mode()
 def sample(
-    bart: Bart, cache: DecoderCache, vocabulary: Vocabulary, config: DecodingConfig, run: Runner
+    decoder: Decoder,
+    memory: Tensor,
+    vocabulary: Vocabulary,
+    config: DecodingConfig,
+    uniforms: Tensor | None = None,
 ) -> list[list[Hypothesis]]:
-    """`config.samples` hypotheses for each encoded clip. Drawing them uses up `cache`.
+    """`config.samples` hypotheses for each clip, drawn by `uniforms` (clips, samples, max_tokens).
 
-    Every clip draws with the same numbers, so its samples do not depend on its batch or on the
-    run. Sobol's numbers cover the probabilities more evenly than random ones.
+    By default every clip draws with the same numbers, so its samples do not depend on its batch.
+    They are Sobol's, which cover the probabilities more evenly than random ones.
     """
-    count, clips, device = config.samples, len(cache.audio[0][0]), cache.audio[0][0].device
-    rules, start = token_rules(config, vocabulary), len(vocabulary.prompt)
-    sobol = torch.quasirandom.SobolEngine(config.max_tokens, scramble=True, seed=0)
-    lots = sobol.draw(count).T  # (steps, count), each in [0, 1)
-    drawn: list[list[Hypothesis]] = [[] for _ in range(clips)]
-    drawing = drawn  # the clips still in the batch
-    tokens = fresh = torch.tensor(vocabulary.prompt, device=device).expand(clips, -1)
-    totals = torch.zeros(clips, count, device=device)
-    going = torch.ones(clips, count, dtype=torch.bool, device=device)
+    count, device, start = config.samples, memory.device, len(vocabulary.prompt)
+    if uniforms is None:
+        sobol = torch.quasirandom.SobolEngine(config.max_tokens, scramble=True, seed=config.seed)
+        uniforms = sobol.draw(count).expand(len(memory), -1, -1)
+    uniforms = uniforms.flatten(0, 1).to(device, non_blocking=True)
+    rules, kv_cache = token_rules(config, vocabulary, device), decoder.start(memory)
+    samples: list[list[Hypothesis]] = [[] for _ in range(len(memory))]
+    drawing = samples  # the clips still in the batch
+    tokens = latest = vocabulary.prompts(len(memory), device)
+    totals = torch.zeros(len(uniforms), device=device)
+    going = torch.ones(len(uniforms), dtype=torch.bool, device=device)
 
-    for length, lot in enumerate(lots.to(device), 1):
-        scores = bart.next_token_scores(fresh, cache, run)
+    for length in range(1, config.max_tokens + 1):
+        scores = decoder.step(latest, kv_cache).log_softmax(-1, dtype=torch.float32)
         for rule in rules:
             rule(tokens, scores)
-        best, words = top_k(scores, min(TOP_TOKENS, scores.shape[1]))
+        best, words = scores.topk(min(config.top_k, scores.shape[1]))
         if length == 1:  # until now, a clip's samples were one row
-            rows = torch.arange(clips, device=device).repeat_interleave(count)
+            rows = torch.arange(len(uniforms), device=device) // count
             best, words, tokens = best[rows], words[rows], tokens[rows]
-            cache.keep_beams(rows)
-        below = best.softmax(1).cumsum(1)
-        picks = (below < lot.repeat(len(going))[:, None] * below[:, -1:]).sum(1, keepdim=True)
-        totals += best.gather(1, picks).view_as(totals)
+            kv_cache.select(rows)
+        below = (best / config.temperature).softmax(1).cumsum(1)
+        picks = (below < uniforms[:, length - 1, None] * below[:, -1:]).sum(1, keepdim=True)
+        totals += best.gather(1, picks)[:, 0]
         tokens = torch.cat([tokens, words.gather(1, picks)], 1)
-
-        ends = going & ((tokens[:, -1].view_as(going) == vocabulary.end) | (length == len(lots)))
-        for clip, number in (ends & totals.isfinite()).nonzero().tolist():
-            score = float(totals[clip, number]) / length**config.length_penalty
-            drawing[clip].append(Hypothesis(score, tokens[clip * count + number, start:].tolist()))
+        ends = going & ((tokens[:, -1] == vocabulary.end) | (length == config.max_tokens))
         going &= ~ends
-        alive = going.any(1).nonzero()[:, 0]
+
+        copy = torch.cat([torch.stack([totals, ends & totals.isfinite(), going], 1), tokens], 1)
+        host = copy.numpy(force=True)  # the step's only wait for a GPU
+        for row in host[:, 1].nonzero()[0]:
+            score = float(host[row, 0]) / length**config.length_penalty
+            ids = host[row, 3 + start :].astype(int).tolist()
+            drawing[row // count].append(Hypothesis(score, ids))
+        [alive] = host[:, 2].reshape(-1, count).any(1).nonzero()
         if not len(alive):
             break
-        if len(alive) < len(going):
-            rows = (alive[:, None] * count + torch.arange(count, device=device)).flatten()
-            drawing = [drawing[clip] for clip in alive.tolist()]
-            tokens, totals, going = tokens[rows], totals[alive], going[alive]
-            cache.keep_clips(alive)
-            cache.keep_beams(rows)
-        fresh = tokens[:, -1:]
-    return drawn
+        if len(alive) < len(drawing):
+            drawing = [drawing[clip] for clip in alive]
+            clips = torch.from_numpy(alive).to(device, non_blocking=True)
+            rows = (clips[:, None] * count + torch.arange(count, device=device)).flatten()
+            tokens, totals, going, uniforms = (t[rows] for t in (tokens, totals, going, uniforms))
+            kv_cache.select(rows, clips)
+        latest = tokens[:, -1:]
+    return samples

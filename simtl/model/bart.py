@@ -1,128 +1,136 @@
-"""BART, under the parameter names that transformers uses, with a key-value cache for beams."""
+"""BART, under the parameter names that transformers uses."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from simtl.model.cache import DecoderCache, KeysValues
+from simtl.model.attention import Attention, merge_heads, split_heads
 from simtl.model.config import BartConfig
-from simtl.model.runners import Runner
+from simtl.model.decoder import Decoder
 
 POSITION_OFFSET = 2  # BART never uses the first two rows of its position tables
+KeysValues = list[Tensor]  # two of (batch, heads, length, head width)
 
 
-class Attention(nn.Module):
+@dataclass
+class BartCache:
+    audio: list[KeysValues]  # for each layer; a clip's rows share them
+    past: list[KeysValues]  # for each layer and row; empty before the first token
+    length: int = 0
+
+    def select(self, rows: Tensor, clips: Tensor | None = None) -> None:
+        self.past = [[t.index_select(0, rows) for t in pair] for pair in self.past]
+        if clips is not None:
+            self.audio = [[t.index_select(0, clips) for t in pair] for pair in self.audio]
+
+
+class MultiHeadAttention(nn.Module):
     def __init__(self, config: BartConfig, dropout: float) -> None:
         super().__init__()
-        self.heads, self.dropout = config.heads, dropout
+        self.heads, self.attention = config.heads, Attention(dropout)
         self.q_proj, self.k_proj, self.v_proj, self.out_proj = (
             nn.Linear(config.width, config.width) for _ in range(4)
         )
-        self.qkv = self.q_proj, self.k_proj, self.v_proj
 
-    def forward(self, qkv: Sequence[Tensor], run: Runner, mask: Tensor | None = None) -> Tensor:
-        queries, keys, values = qkv
-        # A clip's beams become so many more queries to its one set of keys.
-        by_clip = queries.view(len(keys), -1, queries.shape[-1])
-        seen = run.attend((by_clip, keys, values), self.heads, mask, self.dropout)
-        return run(self.out_proj, seen.view(queries.shape))
+    def keys_values(self, x: Tensor) -> KeysValues:
+        return [split_heads(p(x), self.heads).contiguous() for p in (self.k_proj, self.v_proj)]
+
+    def forward(self, x: Tensor, key: Tensor, value: Tensor, causal: bool = False) -> Tensor:
+        # Rows that share a clip become so many more queries to its one set of keys.
+        query = split_heads(self.q_proj(x).view(len(key), -1, x.shape[2]), self.heads)
+        y: Tensor = self.out_proj(merge_heads(self.attention(query, key, value, causal)))
+        return y.view(x.shape)
 
 
 class Layer(nn.Module):
     def __init__(self, config: BartConfig, dropout: float, decoder: bool) -> None:
         super().__init__()
-        self.dropout = dropout
-        self.self_attn = Attention(config, dropout)
+        self.dropout = nn.Dropout(dropout)
+        self.self_attn = MultiHeadAttention(config, dropout)
         self.self_attn_layer_norm = nn.LayerNorm(config.width)
         if decoder:
-            self.encoder_attn = Attention(config, dropout)
+            self.encoder_attn = MultiHeadAttention(config, dropout)
             self.encoder_attn_layer_norm = nn.LayerNorm(config.width)
         self.fc1 = nn.Linear(config.width, config.ffn_width)
         self.fc2 = nn.Linear(config.ffn_width, config.width)
         self.final_layer_norm = nn.LayerNorm(config.width)
 
     def forward(
-        self,
-        x: Tensor,
-        run: Runner,
-        with_past: Callable[[KeysValues], KeysValues] = tuple,
-        mask: Tensor | None = None,
-        audio: KeysValues | None = None,
-    ) -> Tensor:
-        def add(change: Tensor, norm: nn.LayerNorm) -> Tensor:
-            return run(norm, x + run.dropout(change, self.dropout))
-
-        queries, *own = run.each(self.self_attn.qkv, x)
-        x = add(self.self_attn((queries, *with_past(own)), run, mask), self.self_attn_layer_norm)
+        self, x: Tensor, audio: KeysValues | None = None, past: KeysValues | None = None
+    ) -> tuple[Tensor, KeysValues]:
+        """The new states, and the keys and values so far. Only decoder layers get `audio`."""
+        present = self.self_attn.keys_values(x)
+        if past:
+            present = [torch.cat(both, 2) for both in zip(past, present, strict=True)]
+        causal = audio is not None and not past  # after the past comes one token, which sees all
+        x = self.self_attn_layer_norm(x + self.dropout(self.self_attn(x, *present, causal)))
         if audio is not None:
-            queries = run(self.encoder_attn.q_proj, x)
-            x = add(self.encoder_attn((queries, *audio), run), self.encoder_attn_layer_norm)
-        return add(run.feed_forward(self.fc1, self.fc2, x, self.dropout), self.final_layer_norm)
+            x = self.encoder_attn_layer_norm(x + self.dropout(self.encoder_attn(x, *audio)))
+        hidden = self.dropout(F.gelu(self.fc1(x)))
+        return self.final_layer_norm(x + self.dropout(self.fc2(hidden))), present
 
 
 class Stack(nn.Module):
     def __init__(self, config: BartConfig, dropout: float, depth: int, decoder: bool) -> None:
         super().__init__()
-        self.dropout = dropout
-        self.embed_positions = _blank_table(config.positions + POSITION_OFFSET, config.width)
-        self.layernorm_embedding = nn.LayerNorm(config.width)
-        self.each_layer = [Layer(config, dropout, decoder) for _ in range(depth)]
-        self.layers = nn.ModuleList(self.each_layer)
+        table = torch.zeros(config.positions + POSITION_OFFSET, config.width)
+        self.embed_positions = nn.Embedding.from_pretrained(table, freeze=False)
+        self.layernorm_embedding, self.dropout = nn.LayerNorm(config.width), nn.Dropout(dropout)
+        self.layers = nn.ModuleList(Layer(config, dropout, decoder) for _ in range(depth))
 
-    def embed(self, x: Tensor, start: int, run: Runner) -> Tensor:
-        positions = self.embed_positions.weight.narrow(0, POSITION_OFFSET + start, x.shape[1])
-        return run.dropout(run(self.layernorm_embedding, x + positions), self.dropout)
+    def forward(self, x: Tensor, kv_cache: BartCache | None = None) -> Tensor:
+        """(rows, length, width) -> the same. The decoder reads its cache and extends it."""
+        first = POSITION_OFFSET + (kv_cache.length if kv_cache else 0)
+        positions = self.embed_positions(torch.arange(first, first + x.shape[1], device=x.device))
+        x = self.dropout(self.layernorm_embedding(x + positions))
+        for i, layer in enumerate(self.layers):
+            if kv_cache:
+                x, kv_cache.past[i] = layer(x, kv_cache.audio[i], kv_cache.past[i])
+            else:
+                x, _ = layer(x)
+        if kv_cache:
+            kv_cache.length += x.shape[1]
+        return x
 
 
-class Bart(nn.Module):
+class Bart(Decoder):
     """Its weights mean nothing until they are loaded or `start_from_scratch` is called."""
 
-    def __init__(self, config: BartConfig, vocabulary: int, dropout: float) -> None:
+    def __init__(self, config: BartConfig, vocabulary: int, dropout: float = 0.0) -> None:
         super().__init__()
-        self.shared = _blank_table(vocabulary, config.width)
         self.encoder = Stack(config, dropout, config.encoder_layers, decoder=False)
         self.decoder = Stack(config, dropout, config.decoder_layers, decoder=True)
+        self.lm_head = nn.Linear(config.width, vocabulary, bias=False)  # also the embedding table
+
+    def forward(self, memory: Tensor, tokens: Tensor, keep: Tensor | None = None) -> Tensor:
+        states = self.decode(tokens, self.start(memory))
+        logits: Tensor = self.lm_head(states if keep is None else states[keep])
+        return logits
+
+    def start(self, memory: Tensor) -> BartCache:
+        encoded = self.encoder(memory)
+        audio = [layer.encoder_attn.keys_values(encoded) for layer in self.decoder.layers]  # type: ignore[union-attr, operator]
+        return BartCache(audio, [[] for _ in audio])
+
+    def step(self, tokens: Tensor, kv_cache: BartCache) -> Tensor:
+        logits: Tensor = self.lm_head(self.decode(tokens, kv_cache)[:, -1])
+        return logits
+
+    def decode(self, tokens: Tensor, kv_cache: BartCache) -> Tensor:
+        states: Tensor = self.decoder(F.embedding(tokens, self.lm_head.weight), kv_cache)
+        return states
 
     @torch.no_grad()
     def start_from_scratch(self) -> None:
         for module in self.modules():
             if isinstance(module, nn.Linear | nn.Embedding):
                 module.weight.normal_(std=0.02)
-            if isinstance(module, nn.Linear):
+            if isinstance(module, nn.Linear) and module is not self.lm_head:
                 module.bias.zero_()
         # Audio steps have unit scale, unlike words. Positions must be as loud, and smooth in
         # time, or the order of events is lost.
         table = self.encoder.embed_positions.weight
         angles = torch.arange(len(table))[:, None] * torch.logspace(0, -2, table.shape[1])
         table.copy_(0.5 * torch.sin(angles + torch.arange(table.shape[1]) % 2 * torch.pi / 2))
-
-    def encode(self, x: Tensor, run: Runner) -> DecoderCache:
-        """(clips, steps, width) -> what the decoder needs of them."""
-        x = self.encoder.embed(x, 0, run)
-        for layer in self.encoder.each_layer:
-            x = layer(x, run)
-        audio = (run.each(layer.encoder_attn.qkv[1:], x) for layer in self.decoder.each_layer)
-        return DecoderCache([[t.float() for t in pair] for pair in audio])
-
-    def decode(self, tokens: Tensor, cache: DecoderCache, run: Runner) -> Tensor:
-        """(rows, new tokens) -> their states, (rows, new tokens, width). Extends the cache."""
-        # A dense gradient would be a second table of mostly zeros, to be added to the logits'.
-        words = F.embedding(tokens, self.shared.weight, sparse=tokens.is_cpu)
-        x = self.decoder.embed(words, cache.length, run)
-        mask = cache.advance(*tokens.shape)
-        for depth, layer in enumerate(self.decoder.each_layer):
-            x = layer(x, run, partial(cache.remember, depth), mask, cache.audio[depth])
-        return x
-
-    @torch.no_grad()
-    def next_token_scores(self, tokens: Tensor, cache: DecoderCache, run: Runner) -> Tensor:
-        """Log-probabilities of what follows `tokens`: (rows, vocabulary)."""
-        logits = run(self.shared, self.decode(tokens, cache, run)[:, -1]).float()
-        return torch.log_softmax(logits, -1, out=logits)
-
-
-def _blank_table(rows: int, width: int) -> nn.Embedding:
-    return nn.Embedding(rows, width, _weight=torch.empty(rows, width))

@@ -1,13 +1,26 @@
-"""The whole model: projections, TRANSLATOR and BART."""
+"""The whole model, from the frozen encoders' features to logits.
+
+audio features -> projection -> TRANSLATOR -> decoder -> logits
+                                    | audio state
+                                    | text state
+text features  -> projection -> its twin
+"""
+
+import copy
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from simtl.model.bart import Bart
-from simtl.model.cache import DecoderCache
 from simtl.model.config import ModelConfig
-from simtl.model.runners import Runner
+from simtl.model.decoder import Decoder
 from simtl.model.translator import Translator
+
+
+class Output(NamedTuple):
+    logits: Tensor  # (batch, length, vocabulary): of the token that follows each of `tokens`
+    audio_state: Tensor  # (batch, width)
+    text_state: Tensor | None
 
 
 class Projection(nn.Module):
@@ -28,45 +41,63 @@ class Projection(nn.Module):
         self.centre.copy_(mean)
         self.spread.copy_((variance + variance.mean() + 1e-12).sqrt())  # quiet features stay quiet
 
-    def forward(self, features: Tensor, run: Runner) -> Tensor:
-        return run(self.norm, run(self.linear, (features - self.centre) / self.spread))
+    def forward(self, features: Tensor) -> Tensor:
+        x = (features - self.centre) / self.spread
+        y: Tensor = self.norm(self.linear(x).type_as(x))  # under autocast, residuals stay in fp32
+        return y
 
 
 class SimTLNet(nn.Module):
     def __init__(
-        self, config: ModelConfig, audio_width: int, text_width: int | None, vocabulary: int
+        self, config: ModelConfig, audio_width: int, text_width: int | None, decoder: Decoder
     ) -> None:
         super().__init__()
         self.config, width = config, config.bart.width
         self.audio_projection = Projection(audio_width, width)
         self.text_projection = Projection(text_width, width) if text_width else None
-        layers = config.encoder_layers, config.decoder_layers
-        self.translator = (
-            Translator(width, config.bart.heads, config.kernel, *layers)
-            if config.translator
-            else None
-        )
-        self.bart = Bart(config.bart, vocabulary, config.dropout)
+        shape = config.bart.heads, config.kernel, config.encoder_layers, config.decoder_layers
+        self.translator = Translator(width, *shape) if config.translator else None
+        self.twin: Translator | None = None  # without one, both branches use `translator`
+        self.decoder = decoder
 
     def forward(
-        self, audio: Tensor, text: Tensor | None, run: Runner
-    ) -> tuple[DecoderCache, Tensor]:
-        """Features (rows, steps, any width) -> the decoder's view of the audio, and final states.
+        self, audio: Tensor, tokens: Tensor, text: Tensor | None = None, keep: Tensor | None = None
+    ) -> Output:
+        """`audio` and `text` are (batch, steps, their encoder's width), `tokens` (batch, length).
 
-        The states are the audio's, then the text's if there is any.
+        With `keep`, a mask over `tokens`, only those positions get logits: (kept, vocabulary).
         """
-        x = self.audio_projection(audio, run)
-        if text is not None:
-            assert self.text_projection is not None
-            x = torch.cat([x, self.text_projection(text, run)])
-        heard, states = self._translate(x, len(audio), run)
-        return self.bart.encode(heard, run), states
+        memory, audio_state = self.encode_audio(audio)
+        text_state = None if text is None else self.encode_text(text)
+        return Output(self.decoder(memory, tokens, keep), audio_state, text_state)
 
-    def final_states(self, features: Tensor, projection: Projection, run: Runner) -> Tensor:
-        """One branch's features (rows, steps, any width) -> (rows, width), without BART."""
-        return self._translate(projection(features, run), 1, run)[1]  # the output is not used
+    def encode_audio(self, audio: Tensor) -> tuple[Tensor, Tensor]:
+        """What the decoder reads, (batch, steps, width), and the audio state."""
+        return self._translate(self.translator, self.audio_projection(audio))
 
-    def _translate(self, x: Tensor, outputs: int, run: Runner) -> tuple[Tensor, Tensor]:
-        if self.translator is None:
-            return x[:outputs], x.mean(1)
-        return self.translator.forward(x, outputs, run)
+    def encode_text(self, text: Tensor) -> Tensor:
+        if self.text_projection is None:
+            raise ValueError("this model has no text branch")
+        return self._translate(self.twin or self.translator, self.text_projection(text))[1]
+
+    def _translate(self, translator: Translator | None, x: Tensor) -> tuple[Tensor, Tensor]:
+        if translator is None:
+            return x, x.mean(1)
+        outputs, states = translator(x)
+        return outputs, states.mean(1) if self.config.pooling == "mean" else states[:, -1]
+
+    def add_twin(self) -> None:
+        """Give the text branch its own TRANSLATOR, with its own gradients, for training."""
+        if self.translator and self.text_projection:
+            self.twin = copy.deepcopy(self.translator)
+            for name, parameter in self.twin.layers[-1].named_parameters():
+                if name.startswith("ffn_"):  # it comes after the state, so it feeds nothing
+                    parameter.requires_grad_(False)
+
+    @torch.no_grad()
+    def merge_twin(self, alpha: float) -> None:
+        """After each optimiser step, both go on from `alpha * audio + (1 - alpha) * text`."""
+        if self.translator and self.twin:
+            audio, text = list(self.translator.parameters()), list(self.twin.parameters())
+            torch._foreach_lerp_(audio, text, 1 - alpha)  # type: ignore[arg-type]
+            torch._foreach_copy_(text, audio)  # type: ignore[arg-type]

@@ -5,82 +5,88 @@
     h = h + LN(slot_attention(h, e))            decoder layers only
     y = h + FFN(LN(h))
 
-No layer reads the state of a later one, so each finishes all steps before the next begins, and
-whatever does not depend on `h` is computed for all steps at once.
+`X` is the whole input, `x` a layer's input at one step, `h` its state from the step before, and
+`e` the last encoder layer's output. No layer reads the state of a later one, so each finishes all
+steps before the next begins, and what does not depend on `h` is computed for all steps at once.
 """
 
-from collections.abc import Sequence
-
 import torch
-from einops import rearrange
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from simtl.model.conv_linear import ConvLinear
-from simtl.model.runners import Runner
+from simtl.model.attention import Attention, split_heads
 
 START_GAIN = 0.1  # the module starts as nearly an identity
 
 
+class ConvLinear(nn.Module):
+    """A convolution along the features of each vector, then a linear layer."""
+
+    def __init__(self, width: int, kernel: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv1d(1, 1, kernel, padding="same")
+        self.linear = nn.Linear(width, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y: Tensor = self.linear(self.conv(x.reshape(-1, 1, x.shape[-1])).view_as(x))
+        return y
+
+
 class Block(nn.Module):
-    """The weights of one attention block."""
+    """An attention block. The layer calls `query`, `key` and `value` when their inputs exist."""
 
     def __init__(self, width: int, kernel: int | None) -> None:
         super().__init__()
         self.query = nn.Linear(width, width) if kernel is None else ConvLinear(width, kernel)
         self.key, self.value, self.out = (nn.Linear(width, width) for _ in range(3))
-        self.norm = nn.LayerNorm(width)
+        self.attention, self.norm = Attention(), nn.LayerNorm(width)
         nn.init.constant_(self.norm.weight, START_GAIN)
 
-    def keys_values(self, x: Tensor, run: Runner) -> Sequence[Tensor]:
-        return run.each((self.key, self.value), x)
-
-    def finish(self, attended: Tensor, run: Runner) -> Tensor:
-        return run(self.norm, run(self.out, attended))
+    def forward(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        """Projected and split as `Attention` takes them -> (batch, width)"""
+        y: Tensor = self.norm(self.out(self.attention(query, key, value).flatten(1)))
+        return y
 
 
 class Layer(nn.Module):
     def __init__(self, width: int, heads: int, kernel: int, decoder: bool) -> None:
         super().__init__()
-        self.heads, self.scale = heads, (width // heads) ** -0.5
+        self.heads = heads
         self.context, self.whole = Block(width, kernel), Block(width, kernel)
         self.cross = Block(width, None) if decoder else None
         self.ffn_norm = nn.LayerNorm(width)
         self.ffn_in, self.ffn_out = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
-        for parameter in self.ffn_out.parameters():
-            parameter.data *= START_GAIN
+        with torch.no_grad():
+            for parameter in self.ffn_out.parameters():
+                parameter.mul_(START_GAIN)
 
-    def forward(self, x: Tensor, h: Tensor, whole: Tensor, encoded: Tensor, run: Runner) -> Tensor:
-        """The state after each step. `h` is (rows, width), the rest (rows, steps, width)."""
-        context, cross = self.context, self.cross
-        queries = run(context.query, x).unbind(1)
-        keys, values = (
-            rearrange(t, "b t (h d) -> (b h) t d", h=self.heads).float()
-            for t in self.whole.keys_values(whole, run)
-        )
-        match, mix = run.reuse(keys * self.scale), run.reuse(values.mT)
+    def forward(
+        self, x: Tensor, h: Tensor, whole: Tensor, encoded: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Each step's output and state. `h` is (batch, width), the rest (batch, steps, width)."""
+        context, cross, slots = self.context, self.cross, self.slots
+        queries = context.query(x).unbind(1)
+        keys = split_heads(self.whole.key(whole), self.heads).contiguous()
+        values = split_heads(self.whole.value(whole), self.heads).contiguous()
         if cross is not None:
-            cross_keys, cross_values = (t.unbind(1) for t in cross.keys_values(encoded, run))
+            cross_keys, cross_values = cross.key(encoded).unbind(1), cross.value(encoded).unbind(1)
 
         states = []
         for t, x_t in enumerate(x.unbind(1)):
-            recalled = self.attend_slots(run, queries[t], *context.keys_values(h, run))
-            c = x_t + context.finish(recalled, run)
-            query = run(self.whole.query, c).float().view(len(keys), 1, -1)
-            h = c + self.whole.finish(mix(match(query).softmax(-1)).view(c.shape), run)
+            c = x_t + context(*slots(queries[t], context.key(h), context.value(h)))
+            h = c + self.whole(split_heads(self.whole.query(c)[:, None], self.heads), keys, values)
             if cross is not None:
-                aligned = self.attend_slots(
-                    run, run(cross.query, h), cross_keys[t], cross_values[t]
-                )
-                h = h + cross.finish(aligned, run)
+                h = h + cross(*slots(cross.query(h), cross_keys[t], cross_values[t]))
             states.append(h)
-        return torch.stack(states, 1)
+        h = torch.stack(states, 1)
+        return h + self.ffn_out(F.gelu(self.ffn_in(self.ffn_norm(h)))), h
 
-    def attend_slots(self, run: Runner, *qkv: Tensor) -> Tensor:
-        """Attention between two vectors cut into slots. Uncut, the softmax would always be 1."""
-        return run.attend([t.view(len(t), self.heads, -1) for t in qkv], heads=1).flatten(1)
+    def slots(self, *vectors: Tensor) -> list[Tensor]:
+        """Cut (batch, width) into slots that attend to each other: (batch, 1, slots, slot width).
 
-    def feed_forward(self, states: Tensor, run: Runner) -> Tensor:
-        return states + run.feed_forward(self.ffn_in, self.ffn_out, run(self.ffn_norm, states))
+        Uncut, there would be one key, a softmax of 1, and no gradient for the query and key.
+        """
+        return [vector.view(len(vector), 1, self.heads, -1) for vector in vectors]
 
 
 class Translator(nn.Module):
@@ -91,21 +97,11 @@ class Translator(nn.Module):
             Layer(width, heads, kernel, decoder=i >= encoders) for i in range(encoders + decoders)
         )
 
-    def forward(self, whole: Tensor, outputs: int, run: Runner) -> tuple[Tensor, Tensor]:
-        """(rows, steps, width) -> the first `outputs` rows in that shape, and every final state.
-
-        The other rows are captions, of which only the final state is used.
-        """
+    def forward(self, whole: Tensor) -> tuple[Tensor, Tensor]:
+        """(batch, steps, width) -> the last layer's outputs and states, both in that shape."""
         x, encoded, start = whole, whole, torch.zeros_like(whole[:, 0])
         for depth, layer in enumerate(self.layers, 1):
-            assert isinstance(layer, Layer)
-            states = layer(x, start, whole, encoded, run)
-            x = layer.feed_forward(states[:outputs] if depth == len(self.layers) else states, run)
-            if depth == self.encoders:
+            x, states = layer(x, start, whole, encoded)
+            if depth == self.encoders:  # the decoder layers start over, from the final state
                 x, encoded, start = whole, x, states[:, -1]
-        return x, states[:, -1]
-
-    def text_parameters(self) -> list[nn.Parameter]:
-        """What shapes the final state: all but the last FFN."""
-        last_ffn = f"layers.{len(self.layers) - 1}.ffn_"
-        return [p for name, p in self.named_parameters() if not name.startswith(last_ffn)]
+        return x, states

@@ -1,4 +1,4 @@
-"""Training a SimTLNet on Lightning."""
+"""Training a SimTLNet."""
 
 from simtl.training.run import train
 from simtl.training.settings import Settings

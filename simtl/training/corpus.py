@@ -8,16 +8,16 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from simtl.captioning.seen import file_marks, marks
-from simtl.checkpoint import normalise
 from simtl.data import prepare_audiocaps, prepare_clotho
+from simtl.data.identity import file_marks
+from simtl.data.leaks import leaked_into_training
+from simtl.data.seen import Seen
 from simtl.encoders import AudioEncoder, FeatureCache
 from simtl.errors import SimtlError, some_of
-from simtl.evaluation.testing import missing_clips
 from simtl.files import cache_dir
 from simtl.manifest import SPLITS, Clip, hold_out_validation, read_manifest, with_splits
+from simtl.metrics import normalise
 from simtl.progress import note
-from simtl.training.leaks import leaked_into_training, learned_before
 from simtl.training.settings import DataSettings
 
 MOST_WORDS = 200
@@ -30,13 +30,16 @@ class Corpus:
     val: list[Clip]
     test: list[Clip]  # as listed, with or without audio
     sources: list[dict[str, Any]]  # for the record
-    seen_audio: dict[str, str]
+    seen: Seen
 
 
 def read_sources(data: DataSettings) -> dict[str, list[Clip]]:
     """Each source's clips. The first is the one that validates and tests."""
     if data.manifest:
-        name, clips = data.manifest, read_manifest(data.manifest)
+        name, clips = (
+            data.manifest,
+            read_manifest(data.manifest, data.clip_column, data.caption_column, need_captions=True),
+        )
     elif data.dataset in ("clotho", "audiocaps"):
         name, root = data.dataset, data.root or cache_dir() / "datasets" / data.dataset
         if name == "clotho":
@@ -58,7 +61,7 @@ def read_sources(data: DataSettings) -> dict[str, list[Clip]]:
 
 
 def build_corpus(
-    sources: dict[str, list[Clip]], data: DataSettings, cache: FeatureCache, seen: dict[str, str]
+    sources: dict[str, list[Clip]], data: DataSettings, cache: FeatureCache, seen: Seen
 ) -> Corpus:
     """`seen` is what the model that the run starts from has already met."""
     main = next(iter(sources))
@@ -66,7 +69,7 @@ def build_corpus(
     present = [[clip for clip in clips if clip.path not in unusable] for clips in sources.values()]
     leaked = leaked_into_training(present, cache.encoder, data.drop_leaks)
     held_out = [clip for clip in present[0] if seen and clip.split != "train"]
-    learned = learned_before(held_out, seen, cache.encoder, data.drop_leaks)
+    learned = seen.learned_before(cache.encoder, held_out, data.drop_leaks)
 
     def kept(name: str, split: str) -> list[Clip]:
         return [
@@ -97,10 +100,8 @@ def build_corpus(
         )
     used[main] += val
     records = [_record(name, clips, cache, cached_views[0]) for name, clips in used.items()]
-    for use, clips in (("val", val), ("train", train)):
-        seen = seen | {mark: use for known in marks(cache.encoder, clips) for mark in known}
     test = [clip for clip in sources[main] if clip.split == "test" and clip.path not in learned]
-    return Corpus(train, val, test, records, seen)
+    return Corpus(train, val, test, records, seen.adding(cache.encoder, train, val))
 
 
 def _normalised(clip: Clip, source: str) -> Clip:
@@ -118,7 +119,7 @@ def _normalised(clip: Clip, source: str) -> Clip:
 def _missing(sources: dict[str, list[Clip]], encoder: AudioEncoder) -> set[Path]:
     absent: set[Path] = set()
     for name, clips in sources.items():
-        missing, listed = missing_clips(encoder, clips), Counter(clip.split for clip in clips)
+        missing, listed = encoder.missing(clips), Counter(clip.split for clip in clips)
         absent |= {clip.path for clip in missing}
         for split in SPLITS:
             if names := [clip.name for clip in missing if clip.split == split]:

@@ -1,203 +1,210 @@
-"""The Lightning module: steps, validation, early stopping, saving and resuming."""
+"""The training loop: steps, validation, early stopping, saving and resuming."""
 
 import math
 import time
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Sequence
+from contextlib import closing
 from datetime import timedelta
-from typing import Any, TypeVar
+from itertools import takewhile
+from statistics import fmean
 
 import torch
-from lightning.pytorch import LightningModule
-from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
-from safetensors import SafetensorError
-from torch import Tensor
+from torch import Tensor, nn
 
-from simtl.captioning.generator import Generator
-from simtl.checkpoint import Checkpoint, read_config, save_checkpoint
+from simtl.checkpoint import Checkpoint
+from simtl.encoders import FeatureCache
 from simtl.errors import SimtlError
-from simtl.evaluation.testing import caption_cached
+from simtl.fast import accelerate
+from simtl.fast.graphs import Compiled
 from simtl.manifest import Clip
-from simtl.metrics import NGRAM_METRICS, evaluate
+from simtl.metrics import METRICS
 from simtl.progress import note, track
-from simtl.training.batches import Batch, Batches, Stretch
-from simtl.training.learner import Learner
-from simtl.training.memory import reserve_moments
+from simtl.training import state
+from simtl.training.batches import Batches
+from simtl.training.logs import Logs
+from simtl.training.objective import Objective
+from simtl.training.optimiser import lr_factor, make_optimiser
+from simtl.training.processes import Processes
 from simtl.training.run_folder import RunFolder
-from simtl.training.schedule import rate_factor
+from simtl.training.self_critical import SelfCritical
+from simtl.training.validation import validate
 
-SAMPLES_SHOWN = 2
-T = TypeVar("T")
-
-
-@dataclass
-class Progress:
-    batches: int = 0
-    best_score: float = -math.inf
-    best_batches: int = 0
-    log: list[dict[str, float]] = field(default_factory=list)
+SAMPLES_SHOWN, SAMPLES_LOGGED = 2, 8
 
 
-class Loop(LightningModule):
+class Trainer:
+    """One stage of training: cross-entropy or, once `progress.scst_from` is set, self-critical."""
+
     def __init__(
-        self, start: Checkpoint, batches: Batches, validation: list[Clip], folder: RunFolder
+        self,
+        start: Checkpoint,
+        batches: Batches,
+        validation: tuple[Sequence[Clip], FeatureCache],
+        folder: RunFolder,
+        processes: Processes,
+        progress: state.Progress | None = None,
     ) -> None:
-        super().__init__()
-        self.checkpoint, self.batches = start, batches
-        self.validation, self.folder, self.plan = validation, folder, folder.settings.train
-        self.hardware = batches.audio.encoder.hardware
-        self.learner = Learner(start.model, start.vocabulary.prompt, self.plan, self.hardware.dtype)
-        self.progress, self.optimiser_state = Progress(), None
-        if state := folder.load_state():
-            self.learner.load_state_dict(state["weights"])
-            self.progress, self.optimiser_state = Progress(**state["progress"]), state["optimiser"]
-        self.last_batch = self.plan.epochs * batches.per_epoch
-        self.bar = track(range(self.progress.batches, self.last_batch), "Training")
+        """Without `progress`, it goes on from the folder's saved state, if there is one."""
+        self.checkpoint, self.batches, self.validation = start, batches, validation
+        self.folder, self.processes, self.hardware = folder, processes, processes.hardware
+        self.settings, self.plan = batches.settings, batches.settings.train
+        self.model = start.model.to(self.hardware.device).train()
+        if self.plan.momentum:
+            self.model.add_twin()
+        accelerate(self.model)
+        pretrained = start.config.decoder or start.config.vocabulary["bart"]
+        self.optimiser = make_optimiser(
+            self.model, self.plan, bool(pretrained) and not self.settings.lora.rank
+        )
+        self.progress = progress or state.Progress()
+        if progress is None and (saved := folder.load_state()):
+            self.progress = state.restore(saved, self.model, self.optimiser)
+            note(f"resuming at epoch {self.epoch:.2f}")
+            if self.progress.scst_from is None and self.progress.best_batches < self._first_kept:
+                self.progress = state.Progress(self.progress.batches, log=self.progress.log)
+            elif processes.leads:  # it may have stopped between saving its state and its model
+                self._save_model()
 
     @property
     def epoch(self) -> float:
         return self.progress.batches / self.batches.per_epoch
 
     @property
+    def last_batch(self) -> int:
+        if self.progress.scst_from is None:
+            return self.plan.epochs * self.batches.per_epoch
+        return self.progress.scst_from + self.settings.scst.epochs * self.batches.per_epoch
+
+    @property
     def done(self) -> bool:
-        stale = (self.progress.batches - self.progress.best_batches) / self.batches.per_epoch
-        stalled = self.progress.best_batches > 0 and stale >= self.plan.patience
-        return stalled or self.progress.batches >= self.last_batch
+        progress = self.progress
+        stale = progress.batches - max(progress.best_batches, progress.scst_from or 0)
+        stalled = progress.best_batches > 0 and stale >= self.plan.patience * self.batches.per_epoch
+        return stalled or progress.batches >= self.last_batch
 
-    def make_loggers(self) -> list[CSVLogger | TensorBoardLogger]:
-        """Loggers that forget whatever a killed run logged after its last save."""
-        logs, first_step = self.folder.logs, self.progress.batches + 1
-        return [
-            CSVLogger(logs, "", ""),
-            TensorBoardLogger(logs, "", "", default_hp_metric=False, purge_step=first_step),
-        ]
+    def fit(self) -> None:
+        if self.done:
+            return
+        fabric, progress, first = self.processes.fabric, self.progress, self.progress.batches
+        objective = fabric.setup_module(self._objective(), move_to_device=False)
+        self.logs = Logs(self.folder.logs, self.settings, progress.log, self.processes.leads)
+        self.started = time.monotonic(), first
+        loaded = self.batches.load(first, self.last_batch, self.hardware.device)
+        totals: dict[str, Tensor] = {}
+        with closing(self.logs), closing(track(loaded, "Training", self.last_batch - first)) as bar:
+            for batch in bar:
+                # For dropout and samples. Integers hash alike in every process.
+                torch.manual_seed(hash((self.settings.seed, progress.batches, fabric.global_rank)))
+                progress.batches += 1
+                ends_a_step = self.batches.ends_a_step(progress.batches)
+                with fabric.no_backward_sync(objective, enabled=not ends_a_step):
+                    losses = objective(batch)
+                    fabric.backward(losses["loss"])
+                totals = {name: totals.get(name, 0) + v.detach() for name, v in losses.items()}
+                if ends_a_step:
+                    self._step(totals)
+                    totals = {}
+                    if self._validation_is_due():
+                        self._validate()
+                        if self.done:
+                            return
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        self.optimiser = self.learner.optimiser()
-        if self.optimiser_state:
-            self.optimiser.load_state_dict(self.optimiser_state)
-            self.optimiser_state = None
-        else:
-            reserve_moments(self.optimiser)
-        return self.optimiser
+    def _objective(self) -> Objective:
+        if self.progress.scst_from is not None:
+            return SelfCritical(self.model, self.batches, self.hardware)
+        model: nn.Module = self.model
+        if self.plan.compile:
+            batches, first = self.batches, self.batches.batch(0).to(self.hardware.device)
+            longest = max(len(batches.tokens(row)) for row in range(len(batches.rows)))
+            length = len(batches.vocabulary.prompt) - 1 + longest
+            rows = math.ceil(len(first.related) / self.plan.processes)
+            sample = first.audio, first.tokens, first.text
+            model = Compiled(self.model, self.hardware, sample, rows, length)
+        return Objective(model, self.plan, self.hardware)
 
-    def train_dataloader(self) -> Stretch:
-        size, parts = self.batches.per_epoch, self.plan.validations_per_epoch
-        first = self.progress.batches
-        ends = (first // size * size + math.ceil(size * (k + 1) / parts) for k in range(parts))
-        end = min(end for end in ends if end > first)
-        return Stretch(self.batches, range(first, end), self.global_rank)
-
-    def setup(self, stage: str) -> None:
-        data = self.folder.settings.data  # its paths may differ; the config has its fingerprint
-        run = self.checkpoint.config, self.plan, data.views, data.fresh_views, self.progress.batches
-        self.trainer.strategy.barrier()  # by now the first machine has begun the folder
-        if any(other != (run, True) for other in self._from_all((run, self.folder.begun))):
-            raise SimtlError(
-                "the machines differ in their settings, data or saved state: "
-                f"give each the same command, and put {self.folder.path} on a disk that they share"
-            )
-
-    def on_train_end(self) -> None:
-        self.trainer.strategy.barrier()  # until the model is saved
-
-    def on_train_start(self) -> None:
-        self.started = time.monotonic(), self.progress.batches
-        for row in self.progress.log:
-            self.loggers[0].log_metrics(row, int(row["step"]))
-        self.loggers[0].save()
-
-    def training_step(self, batch: Batch, _: int) -> Tensor:
-        if self.global_rank == 0:
-            next(self.bar)
-        seed = self.folder.settings.seed, self.progress.batches, self.global_rank
-        torch.manual_seed(hash(seed))  # for dropout; integers hash alike in every process
-        self.progress.batches += 1
+    def _step(self, losses: dict[str, Tensor]) -> None:
         # The rate is that of the batch's middle, so a warm-up wastes no step at zero.
         middle = self.epoch - 0.5 / self.batches.per_epoch
-        factor = rate_factor(middle, self.plan.cycle_epochs, self.plan.warmup_epochs)
+        factor = lr_factor(middle, self.plan.cycle, self.plan.warmup_epochs)
+        if self.progress.scst_from is not None:
+            factor = self.settings.scst.lr
         for group in self.optimiser.param_groups:
             group["lr"] = group["peak_lr"] * factor
-        losses: dict[str, Tensor] = self.learner(batch)
-        self._log({"lr": self.plan.lr * factor} | {k: v.item() for k, v in losses.items()})
-        return losses["loss"]
+        parameters = [p for group in self.optimiser.param_groups for p in group["params"]]
+        values = losses | {"grad_norm": nn.utils.clip_grad_norm_(parameters, self.plan.clip)}
+        self.optimiser.step()
+        self.optimiser.zero_grad()
+        self.model.merge_twin(self.plan.alpha)
 
-    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        if not self.learner.clip(optimizer).isfinite():
+        numbers = torch.stack(list(values.values())).tolist()  # the step's only wait for a GPU
+        row = dict(zip(values, numbers, strict=True))
+        if not math.isfinite(row["grad_norm"]):
             raise SimtlError(
                 f"the loss or its gradient is not finite in epoch {self.epoch:.2f} "
-                f"(loss {self.progress.log[-1]['loss']:.4g}): lower train.lr, with another out="
+                f"(loss {row['loss']:.4g}): lower train.lr, with another out="
             )
+        self._log({"lr": self.plan.lr * factor} | row)
 
-    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
-        super().optimizer_step(*args, **kwargs)
-        self.optimiser.zero_grad()  # Lightning would keep a gigabyte of them through the next pass
+    def _validation_is_due(self) -> bool:
+        log, done, per_epoch = self.progress.log, self.progress.batches, self.batches.per_epoch
+        before, parts = log[-2]["step"] if len(log) > 1 else 0, self.plan.validations_per_epoch
+        return done == self.last_batch or done * parts // per_epoch > before * parts // per_epoch
 
-    def on_train_epoch_end(self) -> None:
-        captions = self._caption_validation()
-        scores = evaluate(
-            captions, [clip.captions for clip in self.validation], NGRAM_METRICS
-        ).corpus
-        progress, distinct = self.progress, len(set(captions))
-        loss = progress.log[-1]["loss"]
-        self._log({f"val_{k}": v for k, v in scores.items()} | {"val_distinct_captions": distinct})
-        ripe = progress.batches >= self.plan.keep_from * self.last_batch
-        improved = ripe and scores["cider_d"] > progress.best_score
-        if improved:
-            progress.best_score, progress.best_batches = scores["cider_d"], progress.batches
-        self.trainer.should_stop = self.done
-        if self.global_rank > 0:
-            return
-        self._save(scores)
-        self.loggers[0].save()
-        note(
-            f"epoch {self.epoch:.2f}/{self.plan.epochs}  loss {loss:.3f}  "
-            f"val CIDEr-D {scores['cider_d']:.3f}{' (best)' if improved else ''}  "
-            f"{distinct} distinct captions of {len(captions)}  at most {self._time_left()} left"
+    @property
+    def _first_kept(self) -> float:
+        return self.plan.keep_from * self.plan.epochs * self.batches.per_epoch
+
+    def _validate(self) -> None:
+        progress, monitor = self.progress, self.plan.metric
+        scores, captions = validate(
+            self.checkpoint, *self.validation, self.settings.decoding, monitor, self.processes
         )
-        for clip, caption in zip(self.validation[:SAMPLES_SHOWN], captions, strict=False):
-            note(f"    {clip.path.name}: {caption}")
+        loss = self._mean_since_validation("loss")
+        self._log({f"val_{name}": value for name, value in scores.items()})
+        score = -scores[monitor] if monitor == "loss" else scores[monitor]
+        counts = progress.batches >= self._first_kept or progress.scst_from is not None
+        improved = counts and score > progress.best_score
+        if improved:
+            progress.best_score, progress.best_batches = score, progress.batches
+        if counts:  # of equals, the later one comes first
+            ranked = sorted([*progress.kept, (score, progress.batches)], reverse=True)
+            progress.kept = ranked[: self.plan.keep]
+        if not self.processes.leads:
+            return
 
-    def _caption_validation(self) -> list[str]:
-        """Each process captions its share, and all get all."""
-        processes = self.trainer.world_size
-        beams_only = replace(self.checkpoint.config.decoding, samples=0)  # a tenth of the work
-        generator = Generator([self.checkpoint], self.hardware, beams_only)
-        share = self.validation[self.global_rank :: processes]
-        shares = self._from_all(caption_cached(generator, self.batches.audio, share))
-        return [shares[i % processes][i // processes] for i in range(len(self.validation))]
+        named = dict(zip((clip.path.name for clip in self.validation[0]), captions, strict=True))
+        self.logs.add_captions(dict([*named.items()][:SAMPLES_LOGGED]), progress.batches)
+        with self.folder.saving():
+            self.folder.save_state(state.capture(self.model, self.optimiser, progress))
+            self._save_model()
+            self.logs.save()
+        label = METRICS[monitor].title if monitor in METRICS else monitor
+        note(
+            f"epoch {self.epoch:.2f}/{self.last_batch / self.batches.per_epoch:.4g}  "
+            f"loss {loss:.3f}  val {label} {scores[monitor]:.3f}{' (best)' if improved else ''}  "
+            f"{scores['distinct_captions']} distinct captions of {len(captions)}, "
+            f"{scores['broken_endings']} broken endings  at most {self._time_left()} left"
+        )
+        for name in [*named][:SAMPLES_SHOWN]:
+            note(f"    {name}: {named[name]}")
 
-    def _from_all(self, own: T) -> list[T]:
-        everyones = [own] * self.trainer.world_size
-        if len(everyones) > 1:
-            torch.distributed.all_gather_object(everyones, own)
-        return everyones
-
-    def _save(self, scores: dict[str, float]) -> None:
-        state = {"weights": self.learner.state_dict(), "optimiser": self.optimiser.state_dict()}
-        try:
-            if scores["cider_d"] == self.progress.best_score:  # of equals, the later one
-                self._save_model(scores)
-            self.folder.save_state(state | {"progress": asdict(self.progress)})
-        except (OSError, RuntimeError, SafetensorError) as error:
-            raise SimtlError(
-                f"cannot save to {self.folder.path} ({error.__context__ or error}): "
-                "free some space, and the same command resumes"
-            ) from error
-
-    def _save_model(self, scores: dict[str, float]) -> None:
-        # A run killed between saving its model and its state may have left a better one.
-        if (self.folder.model / "config.json").exists():
-            saved = read_config(self.folder.model).scores["val"]
-            if saved["cider_d"] > scores["cider_d"]:
-                return
-        self.checkpoint.config.scores = {"val": scores}
-        save_checkpoint(self.checkpoint, self.folder.model)
+    def _save_model(self) -> None:
+        """The present weights, if their validation put them among the best."""
+        kept, now = [batches for _, batches in self.progress.kept], self.progress.batches
+        if now in kept:
+            row = self.progress.log[-1].items()
+            scores = {name[4:]: value for name, value in row if name[4:] in (*METRICS, "loss")}
+            self.checkpoint.config.scores = {"val": scores}
+            self.folder.save_model(self.checkpoint, now, kept)
 
     def _log(self, values: dict[str, float]) -> None:
-        row = {"step": self.progress.batches, "epoch": self.epoch, "time": time.time()} | values
-        self.progress.log.append(row)
-        for logger in self.loggers:
-            logger.log_metrics(row, self.progress.batches)
+        self.logs.add(
+            {"step": self.progress.batches, "epoch": self.epoch, "time": time.time()} | values
+        )
+
+    def _mean_since_validation(self, name: str) -> float:
+        recent = takewhile(lambda row: name in row, reversed(self.progress.log))
+        return fmean(row[name] for row in recent)
 
     def _time_left(self) -> timedelta:
         began, first = self.started

@@ -1,18 +1,18 @@
-"""Lightning's trainer, in this process or in one for each device."""
+"""The processes of a run: one, or one for each device, started by us, torchrun or srun."""
 
 import logging
 import os
 import re
 import signal
 import sys
-import warnings
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
-from lightning.fabric.plugins.environments.lightning import LightningEnvironment
-from lightning.pytorch import Trainer
-from lightning.pytorch.utilities.exceptions import SIGTERMException
 from torch.multiprocessing.spawn import (
     ProcessExitedException,
     ProcessRaisedException,
@@ -20,57 +20,144 @@ from torch.multiprocessing.spawn import (
 )
 
 from simtl.errors import SimtlError
-from simtl.hardware import keep_freed_memory
+from simtl.hardware import choose_hardware
 from simtl.progress import note
-from simtl.training.loop import Loop
-from simtl.training.settings import Settings
+from simtl.training.settings import Settings, TrainSettings
 
+if TYPE_CHECKING:
+    from lightning.fabric import Fabric
+
+T = TypeVar("T")
 LOST_CONTACT = re.compile(r"Dist\w+Error: .*|Connection (closed|reset) by peer")
+# Where each launcher gives a process's number on its machine.
+LOCAL_RANK = {"torchrun": "LOCAL_RANK", "srun": "SLURM_LOCALID", "spawn": "LOCAL_RANK"}
 
 
-def fit(loop: Loop) -> None:
-    keep_freed_memory(everything=True)
-    for name in ("lightning.pytorch", "lightning.fabric"):
-        logging.getLogger(name).setLevel(logging.ERROR)
-    with warnings.catch_warnings(), closing(loop.bar), _explained():
-        warnings.filterwarnings("ignore", module="lightning")  # advice on data loaders and folders
-        Trainer(
-            accelerator=loop.hardware.device.type,
-            devices=loop.plan.devices,
-            num_nodes=loop.plan.machines,
-            strategy="ddp" if loop.plan.processes > 1 else "auto",
-            plugins=[LightningEnvironment()],  # a SLURM job is not thereby a distributed one
-            max_epochs=-1,
-            reload_dataloaders_every_n_epochs=1,
-            accumulate_grad_batches=loop.plan.accumulate,
-            logger=loop.make_loggers(),
-            enable_checkpointing=False,
-            enable_model_summary=False,
-            enable_progress_bar=False,
-            use_distributed_sampler=False,
-        ).fit(loop)
+def find_launcher(plan: TrainSettings) -> tuple[str | None, TrainSettings]:
+    """What has started this run's other processes, if anything, and the plan that fits it."""
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        everyone, here = (int(os.environ[name]) for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE"))
+        return "torchrun", replace(plan, devices=here, machines=everyone // here)
+    # A batch script has srun's variables too. Tasks that ask for one device are separate runs.
+    in_step = "SLURM_STEP_ID" in os.environ or os.getenv("ENVIRONMENT") != "BATCH"
+    tasks = int(os.getenv("SLURM_NTASKS", 1)) if in_step and "SLURM_PROCID" in os.environ else 1
+    if tasks == 1 or plan.processes == 1 or (tasks == plan.machines and "NODE_RANK" in os.environ):
+        return None, plan
+    if tasks != plan.processes:
+        raise SimtlError(
+            f"srun started {tasks} tasks for {plan.processes} devices: "
+            "make --ntasks-per-node equal to train.devices, and --nodes to train.machines"
+        )
+    return "srun", plan
+
+
+class Processes:
+    """This process's view of them all."""
+
+    def __init__(self, settings: Settings, launcher: str | None) -> None:
+        self.settings, self.count = settings, settings.train.processes
+        self.launcher = launcher if self.count > 1 else None
+        if self.launcher and settings.device != "cpu" and torch.cuda.is_available():
+            place, gpus = int(os.environ[LOCAL_RANK[self.launcher]]), torch.cuda.device_count()
+            if place >= gpus and self.launcher != "srun":  # srun may show a task only its own
+                raise SimtlError(f"there are only {gpus} GPUs: lower train.devices")
+            torch.cuda.set_device(place % gpus)
+        self.hardware = choose_hardware(settings.device, settings.precision)
+
+    @cached_property
+    def fabric(self) -> "Fabric":
+        """Made on first use, as Lightning takes seconds to import and errors should come first."""
+        from lightning.fabric import Fabric
+        from lightning.fabric.plugins import environments
+        from lightning.fabric.strategies import DDPStrategy, SingleDeviceStrategy, Strategy
+
+        logging.getLogger("lightning.fabric").setLevel(logging.ERROR)
+        device, plan = self.hardware.device, self.settings.train
+        strategy: Strategy = SingleDeviceStrategy(device)
+        if self.launcher:
+            strategy = DDPStrategy(
+                parallel_devices=[device] * plan.devices,
+                find_unused_parameters=bool(self.settings.decoder),
+            )
+        cluster: Any = {
+            "torchrun": environments.TorchElasticEnvironment,
+            "srun": environments.SLURMEnvironment,
+        }.get(self.launcher or "", environments.LightningEnvironment)
+        fabric = Fabric(
+            accelerator=device.type, strategy=strategy, num_nodes=plan.machines, plugins=[cluster()]
+        )
+        fabric.launch()
+        return fabric
+
+    @property
+    def rank(self) -> int:
+        return self.fabric.global_rank if self.launcher else 0
+
+    @property
+    def leads(self) -> bool:
+        """Only this process writes."""
+        return self.rank == 0
+
+    def first_on_each_machine(self) -> AbstractContextManager[None]:
+        """One process fills a machine's caches, and the others wait however long it takes."""
+        return self.fabric.rank_zero_first(local=True) if self.launcher else nullcontext()
+
+    def gather(self, own: T) -> list[T]:
+        """Every process's value, once all have come here."""
+        values = [own] * self.count
+        if self.launcher:
+            torch.distributed.all_gather_object(values, own)
+        return values
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except SIGTERMException:  # Lightning would exit as if all had gone well
+def running() -> Iterator[None]:
+    """For the time of training: TF32 on a GPU, and plain words for being stopped."""
+
+    def stop(*_: object) -> None:
         note("stopped: the same command resumes the run")
         sys.exit(128 + signal.SIGTERM)
+
+    main_thread = threading.current_thread() is threading.main_thread()
+    handler = signal.signal(signal.SIGTERM, stop) if main_thread else None
+    tf32, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, True
+    try:
+        yield
     except torch.OutOfMemoryError as error:
         raise SimtlError("the GPU's memory is full: lower train.batch_size") from error
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = tf32
+        if handler is not None:
+            signal.signal(signal.SIGTERM, handler)
 
 
-def on_each_device(work: Callable[[Settings], None], settings: Settings) -> None:
-    """Lightning's own launcher would run the whole command line again, sweep and all."""
-    devices, meeting = settings.train.devices, {}
-    if settings.train.machines == 1:
-        port = str(LightningEnvironment().main_port)
+def machine_number(machines: int) -> int:
+    if machines == 1:
+        return 0
+    rank, host, port = (os.getenv(name, "") for name in ("NODE_RANK", "MASTER_ADDR", "MASTER_PORT"))
+    if not (rank in map(str, range(machines)) and host and port.isdecimal()):
+        raise SimtlError(
+            f"train.machines={machines} needs torchrun, srun or three environment variables: "
+            f"set NODE_RANK to this machine's number (0 to {machines - 1}), "
+            "MASTER_ADDR and MASTER_PORT to machine 0's"
+        )
+    return int(rank)
+
+
+def spawn(work: Callable[[], object], plan: TrainSettings) -> None:
+    """Run `work` once for each device. This process stays off the GPUs, which may admit only one.
+
+    Lightning's own launcher would run the whole command line again, sweep and all.
+    """
+    from lightning.fabric.plugins.environments.lightning import find_free_network_port
+
+    meeting = {}
+    if plan.machines == 1:
+        port = str(find_free_network_port())
         meeting = {"NODE_RANK": "0", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
-    threads = max(1, torch.get_num_threads() // devices)
+    threads = max(1, torch.get_num_threads() // plan.devices)
     try:
-        start_processes(_join, (work, settings, meeting, threads), devices)
+        start_processes(_join, (work, meeting, threads), plan.devices)
     except ProcessExitedException as error:
         raise SimtlError(f"{error}: the same command resumes the run") from error
     except ProcessRaisedException as error:
@@ -85,16 +172,8 @@ def on_each_device(work: Callable[[Settings], None], settings: Settings) -> None
         raise
 
 
-def _join(
-    rank: int,
-    work: Callable[[Settings], None],
-    settings: Settings,
-    meeting: dict[str, str],
-    threads: int,
-) -> None:
+def _join(rank: int, work: Callable[[], object], meeting: dict[str, str], threads: int) -> None:
     os.environ.update(meeting, LOCAL_RANK=str(rank))
     os.environ.pop("GROUP_RANK", None)  # Lightning would prefer it to NODE_RANK
     torch.set_num_threads(threads)
-    if settings.device != "cpu" and torch.cuda.is_available():
-        torch.cuda.set_device(rank)
-    work(settings)
+    work()

@@ -1,27 +1,35 @@
 """A whole run: from settings to a trained and scored model."""
 
 import io
-import os
-from contextlib import nullcontext, redirect_stderr
+from contextlib import AbstractContextManager, nullcontext, redirect_stderr
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-import torch
-
 from simtl.captioning import Captioner
-from simtl.checkpoint import load_checkpoint
-from simtl.encoders import FeatureCache, TextCache, load_audio_encoder, load_text_encoder
+from simtl.checkpoint import Checkpoint, load_checkpoint, open_checkpoint
+from simtl.data.seen import Seen
+from simtl.encoders import (
+    AudioEncoder,
+    FeatureCache,
+    TextCache,
+    load_audio_encoder,
+    load_text_encoder,
+)
 from simtl.errors import SimtlError
-from simtl.evaluation.testing import Report, missing_clips, score_clips
-from simtl.files import expand
-from simtl.hardware import choose_hardware
+from simtl.evaluation.testing import Report, score_clips
+from simtl.extras import require_extra
+from simtl.hardware import Hardware, choose_hardware
 from simtl.manifest import Clip
+from simtl.metrics import runnable
 from simtl.progress import note
 from simtl.training.batches import Batches
 from simtl.training.corpus import Corpus, build_corpus, read_sources
+from simtl.training.loop import Trainer
+from simtl.training.processes import Processes, find_launcher, machine_number, running, spawn
 from simtl.training.run_folder import RunFolder
-from simtl.training.settings import Settings, check
-from simtl.training.starting import starting_point
+from simtl.training.settings import Settings
+from simtl.training.starting import inherited, starting_point, with_lora
 
 
 @dataclass(frozen=True)
@@ -38,91 +46,135 @@ class Result:
 
 @dataclass(frozen=True)
 class Materials:
+    settings: Settings  # with what they take from the `init` model
+    parent: Checkpoint | None
     corpus: Corpus
     audio: FeatureCache
     text: TextCache | None
 
 
-def train(settings: Settings) -> Result:
-    """Train, or go on with the same settings' run in `settings.out`, and score the test split."""
-    check(settings)
+def train(
+    settings: Settings, encoder: AudioEncoder | None = None, overwrite: bool = False
+) -> Result:
+    """Train, or go on with the run in `settings.out`, and score the test split.
+
+    `encoder` takes the place of `settings.encoder`. With `overwrite`, a finished run's
+    predictions and scores are replaced by the present ones.
+    """
+    _check(settings)
+    launcher, plan = find_launcher(settings.train)
+    settings = replace(settings, train=plan)
     folder = RunFolder(settings)
     folder.check()  # before the hours of downloading and encoding
-    leads = _is_first_machine(settings.train.machines)  # the others write nothing
-    materials = _gather(settings)
-    corpus, encoder = materials.corpus, materials.audio.encoder
-    with folder.claimed() if leads else nullcontext():
-        if leads:
-            caches = (cache for cache in (materials.audio, materials.text) if cache)
-            fingerprints = [cache.encoder.fingerprint for cache in caches]
-            folder.begin(corpus.sources, fingerprints, encoder.hardware.precision)
-        if folder.finished:
-            note(f"{folder.path} is already trained")
-        elif settings.train.processes == 1:
-            _learn(settings, materials)
-        else:
-            from simtl.training.processes import on_each_device
+    trains = not folder.finished
+    if launcher is None and plan.processes > 1:
+        leads = machine_number(plan.machines) == 0
+        spawn(partial(_fit, settings, "spawn", encoder), plan)
+        with _quiet():
+            hardware = choose_hardware(settings.device, settings.precision)
+            materials = _gather(settings, hardware, encoder)
+    else:
+        materials, leads = _fit(settings, launcher, encoder)
 
-            on_each_device(_learn_in_worker, settings)
-        captioner, report = Captioner(load_checkpoint(folder.model), encoder), None
-        if leads:
-            folder.finish()
-            clips = [clip for clip in corpus.test if clip.captions and settings.score_test]
-            if len(missing_clips(encoder, clips)) < len(clips):
-                report = score_clips(captioner, clips)
-                report.save_predictions(folder.predictions)
-                report.save_scores(folder.scores)
+    corpus, audio = materials.corpus, materials.audio.encoder
+    captioner = Captioner(load_checkpoint(folder.model), audio, materials.settings.decoding)
+    clips, report = [clip for clip in corpus.test if clip.captions and settings.score_test], None
+    if leads and len(audio.missing(clips)) < len(clips):
+        report = score_clips(captioner, clips)
+        folder.save_results(report, captioner.checkpoint, replace=trains or overwrite)
+        report = replace(report, notes=[*report.notes, *folder.code_notes()])
     return Result(folder.model, report, captioner, corpus.val + corpus.test)
 
 
-def _is_first_machine(machines: int) -> bool:
-    if machines == 1:
-        return True
-    rank, host, port = (os.getenv(name, "") for name in ("NODE_RANK", "MASTER_ADDR", "MASTER_PORT"))
-    if not (rank in map(str, range(machines)) and host and port.isdecimal()):
-        raise SimtlError(
-            f"train.machines={machines} needs three environment variables: set NODE_RANK to this "
-            f"machine's number (0 to {machines - 1}), MASTER_ADDR and MASTER_PORT to machine 0's"
-        )
-    return rank == "0"
+def _check(settings: Settings) -> None:
+    settings.check()
+    if settings.logger == "wandb":
+        require_extra("wandb", "wandb")
+    if settings.lora.rank:
+        require_extra("lora", "peft")
+    if settings.train.metric != "loss":
+        runnable([settings.train.metric])
 
 
-def _gather(settings: Settings) -> Materials:
-    hardware = choose_hardware(settings.device, settings.precision)
-    if hardware.device.type == "cuda" and settings.train.devices > torch.cuda.device_count():
-        raise SimtlError(f"there are only {torch.cuda.device_count()} GPUs: lower train.devices")
-    sources = read_sources(settings.data)
-    audio = FeatureCache(load_audio_encoder(settings.encoder, hardware, settings.encoder_weights))
+def _quiet(quiet: bool = True) -> AbstractContextManager[object]:
+    return redirect_stderr(io.StringIO()) if quiet else nullcontext()
+
+
+def _fit(
+    settings: Settings, launcher: str | None, encoder: AudioEncoder | None
+) -> tuple[Materials, bool]:
+    """What each process does. Returns whether this one leads."""
+    processes, folder = Processes(settings, launcher), RunFolder(settings)
+    with _quiet(not processes.leads), running():
+        with processes.first_on_each_machine():
+            materials = _gather(settings, processes.hardware, encoder)
+        with folder.claimed() if processes.leads else nullcontext():
+            caches = (cache for cache in (materials.audio, materials.text) if cache)
+            inputs = materials.corpus.sources, [cache.encoder.fingerprint for cache in caches]
+            if processes.leads:
+                folder.begin(*inputs, processes.hardware.precision)
+            processes.gather(None)  # by now the folder is begun
+            own = inputs, folder.essence(), folder.begun and folder.finished, folder.begun
+            if any(other != own for other in processes.gather(own)):
+                raise SimtlError(
+                    "the machines differ in their settings, data or saved state: give each the "
+                    f"same command, and put {folder.path} on a disk that they share"
+                )
+            if folder.finished:
+                note(f"{folder.path} is already trained")
+            else:
+                _learn(materials, folder, processes)
+                if processes.leads:
+                    folder.finish()
+            processes.gather(None)  # by now the model is saved
+    return materials, processes.leads
+
+
+def _gather(settings: Settings, hardware: Hardware, encoder: AudioEncoder | None) -> Materials:
+    parent = open_checkpoint(settings.init) if settings.init else None
+    settings = inherited(settings, parent) if parent else settings
+    sources, weights = read_sources(settings.data), settings.data.labels or settings.encoder_weights
+    audio = FeatureCache(encoder or load_audio_encoder(settings.encoder, hardware, weights))
     text = None
     if settings.model.text_branch:
         text = TextCache(load_text_encoder(settings.text_encoder, hardware))
-    seen = load_checkpoint(expand(settings.init)).seen_audio if settings.init else {}
-    corpus = build_corpus(sources, settings.data, audio, seen)
+    count = settings.train.processes
+    note(f"device: {hardware}" + (f", the first of {count} processes" if count > 1 else ""))
+    corpus = build_corpus(sources, settings.data, audio, parent.seen if parent else Seen())
+    captions = [caption for clip in corpus.train for caption in clip.captions]
+    note(
+        f"clips: {len(corpus.train):,} to train on, with {len(captions):,} captions; "
+        f"{len(corpus.val):,} to validate; {len(corpus.test):,} to test"
+    )
     if text:
-        text.fill(caption for clip in corpus.train for caption in clip.captions)
-    return Materials(corpus, audio, text)
+        text.fill(captions)
+    return Materials(settings, parent, corpus, audio, text)
 
 
-def _learn(settings: Settings, materials: Materials) -> None:
-    from simtl.training.loop import Loop  # Lightning takes seconds to import; errors come first
-    from simtl.training.processes import fit
+def _learn(materials: Materials, folder: RunFolder, processes: Processes) -> None:
+    settings, corpus, audio, text = (
+        materials.settings,
+        materials.corpus,
+        materials.audio,
+        materials.text,
+    )
+    start = starting_point(settings, corpus, audio.encoder, text and text.encoder, materials.parent)
+    batches = Batches(corpus.train, audio, text, start.vocabulary, settings, processes.rank)
+    if not materials.parent:
+        audio_sample, text_sample = batches.sample()
+        start.model.audio_projection.calibrate(audio_sample)
+        if start.model.text_projection and text_sample is not None:
+            start.model.text_projection.calibrate(text_sample)
+    parameters = list(with_lora(start, settings).model.parameters())
+    learning = sum(p.numel() for p in parameters if p.requires_grad)
+    note(f"parameters: {learning:,} to train, of {sum(p.numel() for p in parameters):,}")
 
-    corpus, audio, text = materials.corpus, materials.audio, materials.text
-    start = starting_point(settings, corpus, audio.encoder, text.encoder if text else None)
-    batches = Batches(corpus.train, audio, text, start.vocabulary, settings)
-    if not settings.init:
-        heard, read = batches.sample()
-        start.model.audio_projection.calibrate(heard)
-        if start.model.text_projection and read is not None:
-            start.model.text_projection.calibrate(read)
-    loop = Loop(start, batches, corpus.val, RunFolder(settings))
-    if loop.epoch:
-        note(f"resuming at epoch {loop.epoch:.2f}")
-    if not loop.done:
-        fit(loop)
-
-
-def _learn_in_worker(settings: Settings) -> None:
-    with redirect_stderr(io.StringIO()):  # the first process has said it all, and filled the caches
-        materials = _gather(replace(settings, data=replace(settings.data, offline=True)))
-    _learn(settings, materials)
+    trainer = Trainer(start, batches, (corpus.val, audio), folder, processes)
+    trainer.fit()
+    progress = trainer.progress
+    if settings.scst.epochs and progress.scst_from is None:  # it goes on from the best so far
+        del trainer, start, parameters
+        processes.gather(None)
+        best = with_lora(load_checkpoint(folder.model), settings)
+        progress.scst_from = progress.batches
+        Trainer(best, batches, (corpus.val, audio), folder, processes, progress).fit()

@@ -2,121 +2,157 @@
 
 import math
 from dataclasses import dataclass, field
-from operator import attrgetter
 
-from simtl.checkpoint import DecodingConfig
-from simtl.errors import SimtlError
+from simtl.decoding import DecodingConfig
+from simtl.metrics import METRICS, metric_name
 from simtl.model import ModelConfig
+from simtl.settings import Checked, InvalidSetting, setting
+
+TINY = 1e-12
 
 
 @dataclass
-class DataSettings:
-    manifest: str | None = None  # takes the place of `dataset`
-    dataset: str | None = None  # clotho or audiocaps
-    root: str | None = None  # the dataset's folder; by default, one in the cache
-    version: int = 1  # of AudioCaps
-    offline: bool = False
-    extra: list[str] = field(default_factory=list)  # manifests whose training clips are mixed in
-    split_seed: int = 0  # apart from `seed`, so that runs with other seeds share their test clips
-    drop_leaks: bool = False
-    drop_unreadable: bool = False
-    views: int = 4  # cached SpecAugment views of each training clip; 0 for no augmentation
-    fresh_views: bool = False  # encode afresh at every step instead
+class DataSettings(Checked):
+    manifest: str | None = setting(None, "A table of clips and captions, in place of `dataset`.")
+    clip_column: str | None = setting(None, "Its column of clips, if that has an unusual name.")
+    caption_column: str | None = setting(None, "Likewise its column of captions.")
+    dataset: str | None = setting(
+        None, "A dataset to download and train on.", choices=(None, "clotho", "audiocaps")
+    )
+    root: str | None = setting(None, "The dataset's folder. By default it is in the cache.")
+    labels: str | None = setting(
+        None, "AudioSet's segment file, for `encoder=audioset-labels`. By default it is downloaded."
+    )
+    version: int = setting(1, "AudioCaps' version.", 1, 2)
+    offline: bool = setting(False, "Download nothing of the dataset.")
+    extra: list[str] = setting([], "More manifests, whose training clips are mixed in.")
+    split_seed: int = setting(
+        0, "Seeds the split of a manifest that has none. `seed` does not change it.", 0, 2**31
+    )
+    drop_leaks: bool = setting(
+        False, "Leave out training clips that are also held out, where the run would stop."
+    )
+    drop_unreadable: bool = setting(
+        False, "Leave out files that cannot be decoded, where the run would stop."
+    )
+    partial: bool = setting(False, "Exit with 0 even if some test clips have no audio.")
+    views: int = setting(
+        4, "Cached copies of each training clip with SpecAugment; 0 for no augmentation.", 0, 100
+    )
+    fresh_views: bool = setting(False, "Encode with new SpecAugment at every step instead.")
 
 
 @dataclass
-class TrainSettings:
-    epochs: int = 20
-    batch_size: int = 32  # over all devices
-    accumulate: int = 1
-    lr: float = 3e-5
-    projection_lr: float | None = None  # these two are `lr` by default
-    translator_lr: float | None = None
-    cycle_epochs: float = 4
-    warmup_epochs: float = 0
-    weight_decay: float = 0.01
-    clip: float = 1.0
-    label_smoothing: float = 0.1
-    alpha: float = 0.95  # the audio branch's share in the merge
-    beta: float = 0.5  # the caption loss's share
-    temperature: float = 0.07
-    momentum: bool = True  # false: both branches use one set of weights and one optimiser step
-    validations_per_epoch: int = 3
-    patience: float = 4  # epochs
-    keep_from: float = 0  # the share of training before which no model is kept
-    devices: int = 1  # on each machine
-    machines: int = 1
+class TrainSettings(Checked):
+    epochs: int = setting(20, "Passes over the captions. Raise it to extend a run.", 1, 100_000)
+    batch_size: int = setting(32, "Captions in a batch, over all devices.", 1, 65_536)
+    accumulate: int = setting(1, "Batches in an optimiser step.", 1, 4096)
+    lr: float = setting(3e-5, "The peak learning rate.", TINY, 1)
+    projection_lr: float | None = setting(None, "The projections' own learning rate.", TINY, 1)
+    translator_lr: float | None = setting(None, "TRANSLATOR's own learning rate.", TINY, 1)
+    pretrained_lr: float | None = setting(
+        None, "A pretrained decoder's own learning rate, unless it has LoRA.", TINY, 1
+    )
+    cycle_epochs: float | None = setting(
+        4.0,
+        "The length of the learning rate's cycles; null for one decay that ends with training.",
+        TINY,
+        math.inf,
+    )
+    warmup_epochs: float = setting(0.0, "The learning rate rises from 0 for so long.", 0, 100_000)
+    weight_decay: float = setting(0.01, "AdamW's weight decay.", 0, 1000)
+    clip: float = setting(1.0, "The gradient's norm is clipped to this.", TINY, math.inf)
+    label_smoothing: float = setting(0.1, "Label smoothing of the caption loss.", 0, 1)
+    alpha: float = setting(0.95, "The audio branch's share in the twins' merge.", 0, 1)
+    beta: float = setting(0.5, "The caption loss's share; the rest is contrastive.", 0, 1)
+    temperature: float = setting(0.07, "The contrastive loss's temperature.", TINY, 1000)
+    momentum: bool = setting(True, "Train a twin and merge it; if false, share one TRANSLATOR.")
+    validations_per_epoch: int = setting(3, "How often to validate and save.", 1, 1000)
+    monitor: str = setting(
+        "cider_d", "The validation score that picks the model.", choices=(*METRICS, "cider", "loss")
+    )
+    patience: float = setting(
+        4.0, "Stop after so many epochs without a better score.", TINY, math.inf
+    )
+    keep: int = setting(1, "Keep this many of the best checkpoints; if several, in best/.", 1, 100)
+    keep_from: float = setting(0.0, "Keep no checkpoint from before this share of training.", 0, 1)
+    devices: int = setting(1, "Processes on each machine, one for each GPU.", 1, 64)
+    machines: int = setting(1, "Machines that train together.", 1, 1024)
+    workers: int | None = setting(
+        None,
+        "Processes that load batches. By default, 4 on a GPU if the features are large.",
+        0,
+        64,
+    )
+    compile: bool = setting(False, "Compile the step for static shapes, with CUDA graphs on a GPU.")
 
     @property
     def processes(self) -> int:
         return self.devices * self.machines
 
+    @property
+    def metric(self) -> str:
+        return self.monitor if self.monitor == "loss" else metric_name(self.monitor)
+
+    @property
+    def cycle(self) -> float:
+        """A cycle's low point is its middle."""
+        return self.cycle_epochs or 2.0 * self.epochs
+
 
 @dataclass
-class Settings:
-    out: str = "checkpoints/run"
-    seed: int = 0
-    encoder: str = "htsat"
-    encoder_weights: str | None = None
-    text_encoder: str = "instructor"
-    bart: str | None = "facebook/bart-base"  # null: from scratch, shaped by `model.bart`
-    init: str | None = None  # a model folder to start from
-    device: str = "auto"
-    precision: str = "auto"
-    score_test: bool = True
+class LoraSettings(Checked):
+    rank: int = setting(0, "Freeze the decoder and train adapters of this rank; 0 is off.", 0, 1024)
+    alpha: float = setting(16.0, "The adapters' output is scaled by alpha / rank.", TINY, 4096)
+    modules: list[str] = setting(
+        ["q_proj", "v_proj", "q", "v", "c_attn", "query_key_value"], "The layers that get adapters."
+    )
+
+
+@dataclass
+class ScstSettings(Checked):
+    epochs: int = setting(0, "Epochs of self-critical training after cross-entropy.", 0, 100_000)
+    lr: float = setting(0.1, "Its learning rates, as a share of the first stage's peaks.", TINY, 10)
+    samples: int = setting(5, "Samples of each clip, which are each other's baseline.", 2, 64)
+    cross_entropy: float = setting(
+        0.1, "The weight of the caption loss that stays, and keeps captions fluent.", 0, 100
+    )
+
+
+@dataclass
+class Settings(Checked):
+    out: str = setting("checkpoints/run", "The run's folder.")
+    seed: int = setting(0, "Seeds the weights, the batches and dropout.", 0, 2**31)
+    encoder: str = setting("htsat", "The frozen audio encoder.")
+    encoder_weights: str | None = setting(None, "Its weights, if not the published ones.")
+    text_encoder: str = setting("instructor", "The frozen text encoder: a hub id or a folder.")
+    bart: str | None = setting(
+        "facebook/bart-base", "A pretrained BART, or null for a new one shaped by `model.bart`."
+    )
+    decoder: str | None = setting(
+        None, "Any encoder-decoder or causal model of transformers, in place of `bart`."
+    )
+    init: str | None = setting(None, "A model to start from, whose shape and encoders are taken.")
+    device: str = setting(
+        "auto", "auto takes a GPU if there is one.", choices=("auto", "cpu", "cuda")
+    )
+    precision: str = setting(
+        "auto", "auto takes bf16 where the hardware has it.", choices=("auto", "fp32", "bf16")
+    )
+    logger: str = setting(
+        "tensorboard", "Where logs go besides metrics.csv.", choices=("tensorboard", "wandb", "csv")
+    )
+    score_test: bool = setting(True, "Caption and score the test split at the end.")
     data: DataSettings = field(default_factory=DataSettings)
     model: ModelConfig = field(default_factory=ModelConfig)
     train: TrainSettings = field(default_factory=TrainSettings)
+    lora: LoraSettings = field(default_factory=LoraSettings)
+    scst: ScstSettings = field(default_factory=ScstSettings)
     decoding: DecodingConfig = field(default_factory=DecodingConfig)
 
-
-TINY = 1e-12
-LIMITS = {
-    "seed": (0, 2**31),
-    "data.views": (0, 100),
-    "model.steps": (1, 1024),
-    "model.encoder_layers": (1, 64),
-    "model.decoder_layers": (1, 64),
-    "model.kernel": (1, 4096),
-    "model.dropout": (0, 0.99),
-    "model.bart.width": (2, 8192),
-    "model.bart.heads": (1, 128),
-    "model.bart.encoder_layers": (0, 64),
-    "model.bart.decoder_layers": (1, 64),
-    "model.bart.ffn_width": (1, 32768),
-    "model.bart.positions": (1024, 16384),
-    "train.epochs": (1, 100_000),
-    "train.batch_size": (1, 65_536),
-    "train.accumulate": (1, 4096),
-    "train.lr": (TINY, 1),
-    "train.projection_lr": (TINY, 1),
-    "train.translator_lr": (TINY, 1),
-    "train.cycle_epochs": (TINY, math.inf),
-    "train.warmup_epochs": (0, 100_000),
-    "train.weight_decay": (0, 1000),
-    "train.clip": (TINY, math.inf),
-    "train.label_smoothing": (0, 1),
-    "train.alpha": (0, 1),
-    "train.beta": (0, 1),
-    "train.temperature": (TINY, 1000),
-    "train.validations_per_epoch": (1, 1000),
-    "train.patience": (TINY, math.inf),
-    "train.keep_from": (0, 1),
-    "train.devices": (1, 64),
-    "train.machines": (1, 1024),
-    "decoding.no_repeat_ngram": (0, 100),
-    "decoding.length_penalty": (-10, 10),
-}
-
-
-def check(settings: Settings) -> None:
-    for name, (least, most) in LIMITS.items():
-        value = attrgetter(name)(settings)
-        if value is not None and not least <= value <= most:
-            raise SimtlError(f"{name}={value} is out of range: give {least} to {most}")
-    bart = settings.model.bart
-    if bart.width % bart.heads:
-        raise SimtlError(
-            f"model.bart.width={bart.width} cannot be cut into model.bart.heads={bart.heads} "
-            "equal parts: change one of them"
-        )
+    def check(self) -> None:
+        super().check()
+        if self.lora.rank and not (self.bart or self.decoder or self.init):
+            raise InvalidSetting("lora.rank would freeze a BART that is not trained: set decoder")
+        if self.data.labels and self.encoder != "audioset-labels":
+            raise InvalidSetting("data.labels is read by encoder=audioset-labels: add that")

@@ -1,91 +1,135 @@
-"""The model as training finds it: new, on a pretrained BART, or from another run."""
+"""The model as training finds it: new, on a pretrained decoder, or from another run."""
 
 from dataclasses import asdict, replace
-from pathlib import Path
+from typing import Any
 
 import torch
 
-from simtl.checkpoint import (
-    Checkpoint,
-    Config,
-    EncoderRecord,
-    Vocabulary,
-    load_checkpoint,
-    read_bart,
-)
+from simtl.checkpoint import Checkpoint, Config, EncoderRecord
+from simtl.checkpoint.folder import TABLE, assemble, build_model
+from simtl.checkpoint.pretrained import bart_shape, load_bart, load_decoder
 from simtl.encoders import AudioEncoder, TextEncoder
-from simtl.encoders.weights import load_strictly
 from simtl.errors import SimtlError
-from simtl.files import expand
-from simtl.model import BartConfig, SimTLNet
+from simtl.metrics.corpus_cider import CorpusCider
+from simtl.model import Bart, BartConfig, Decoder, SimTLNet, Vocabulary
+from simtl.model.lora import add_lora
+from simtl.progress import note
+from simtl.settings import flatten
 from simtl.training.corpus import Corpus
-from simtl.training.run_folder import changes
+from simtl.training.run_folder import changes, findable
 from simtl.training.settings import Settings
 
 
+def inherited(settings: Settings, parent: Checkpoint) -> Settings:
+    """With the parent's shape, encoders and decoding wherever the defaults were left."""
+    config, [audio] = parent.config, parent.config.audio_encoders
+    theirs = flatten({"model": asdict(config.model), "decoding": asdict(config.decoding)})
+    theirs["encoder"] = audio.name
+    if settings.encoder in (audio.name, Settings.encoder):
+        theirs["encoder_weights"] = audio.weights
+    if config.text_encoder:
+        theirs["text_encoder"] = config.text_encoder.name
+    untouched = {name for name, value, declared in settings.walk() if value == declared.default}
+    if config.vocabulary["bart"]:  # a pretrained BART has a shape of its own
+        untouched |= {name for name in theirs if name.startswith("model.bart.")}
+    settings = settings.updated({name: theirs[name] for name in theirs.keys() & untouched})
+    shapes = ({"model": asdict(replace(c.model, dropout=0))} for c in (config, settings))
+    _require_same(*shapes, settings)  # before any audio is encoded
+    return settings
+
+
 def starting_point(
-    settings: Settings, corpus: Corpus, audio: AudioEncoder, text: TextEncoder | None
+    settings: Settings,
+    corpus: Corpus,
+    audio: AudioEncoder,
+    text: TextEncoder | None,
+    parent: Checkpoint | None,
 ) -> Checkpoint:
     torch.manual_seed(settings.seed)
     captions = [caption for clip in corpus.train for caption in clip.captions]
-    shape, bart, parent = settings.model, settings.bart, None
-    if settings.init:
-        parent = load_checkpoint(expand(settings.init))
-        vocabulary, bart = parent.vocabulary.extended(captions), parent.config.vocabulary["bart"]
-        if settings.bart and bart:
-            shape = replace(shape, bart=parent.config.model.bart)
-    elif bart:
-        size, vocabulary, pretrained = read_bart(bart)
-        if shape.bart not in (size, BartConfig()):
-            raise SimtlError(f"{bart} has a shape of its own: add bart=null to use model.bart")
-        shape = replace(shape, bart=size)
-    else:
-        vocabulary = Vocabulary.of_words(captions)
-
-    trained = None  # a vocabulary of the captions' own words has no others
-    if bart:
-        inherited = parent.config.vocabulary["trained"] if parent else vocabulary.prompt
-        trained = sorted({*inherited, *(t for c in set(captions) for t in vocabulary.encode(c))})
-    weights = settings.encoder_weights
+    weights = settings.data.labels or settings.encoder_weights
     config = Config(
-        shape,
-        [EncoderRecord(audio.name, weights and _findable(weights), audio.width, audio.fingerprint)],
-        EncoderRecord(_findable(text.name), None, text.width, text.fingerprint) if text else None,
-        {"size": vocabulary.size, "bart": bart, "trained": trained},
+        settings.model,
+        [EncoderRecord(audio.name, weights and findable(weights), audio.width, audio.fingerprint)],
+        EncoderRecord(findable(text.name), None, text.width, text.fingerprint) if text else None,
+        {"bart": None, "trained": None},
         settings.decoding,
         settings.seed,
         corpus.sources,
     )
-    model = SimTLNet(shape, audio.width, text.width if text else None, vocabulary.size)
-    start = Checkpoint(config, model, vocabulary, corpus.seen_audio)
     if parent:
-        _inherit(start, parent, str(settings.init))
-    elif bart:
-        own = {name: tensor.float().clone() for name, tensor in pretrained.items()}  # not mapped
-        load_strictly(model.bart, own, Path(bart), "BART")
+        vocabulary = parent.vocabulary.extended(captions)
+        model = _inherit(config, parent, vocabulary, settings)
     else:
-        model.bart.start_from_scratch()
-    return start
+        decoder, vocabulary = _new_decoder(config, settings, captions)
+        model = build_model(config, decoder)
+    if config.vocabulary["bart"]:  # only a pretrained vocabulary has tokens that go unused
+        used = (token for caption in set(captions) for token in vocabulary.encode(caption))
+        before = config.vocabulary["trained"] or vocabulary.prompt
+        config.vocabulary["trained"] = sorted({*before, *used})
+    config.vocabulary |= {
+        "size": vocabulary.size,
+        "prompt": vocabulary.prompt,
+        "end": vocabulary.end,
+    }
+    cider = CorpusCider.of([clip.captions for clip in corpus.train])
+    return Checkpoint(config, model, vocabulary, corpus.seen, cider)
 
 
-def _inherit(child: Checkpoint, parent: Checkpoint, source: str) -> None:
-    def essence(config: Config) -> dict[str, object]:
-        return {
-            "model": asdict(replace(config.model, dropout=0)),
-            "encoder": config.audio_encoders[0].fingerprint,
-            "text_encoder": config.text_encoder and config.text_encoder.fingerprint,
-        }
-
-    if differences := changes(essence(parent.config), essence(child.config)):
-        raise SimtlError(f"init={source} is another kind of model ({differences}): match it")
-    weights, table = parent.model.state_dict(), parent.model.bart.shared.weight.detach()
-    new_words = 0.02 * torch.randn(child.vocabulary.size - len(table), table.shape[1])
-    weights["bart.shared.weight"] = torch.cat([table, table.mean(0) + new_words])
-    child.model.load_state_dict(weights)
-    child.config.training_data = parent.config.training_data + child.config.training_data
+def with_lora(checkpoint: Checkpoint, settings: Settings) -> Checkpoint:
+    if (lora := settings.lora).rank:
+        try:
+            add_lora(checkpoint.model, lora.rank, lora.alpha, lora.modules)
+        except ValueError as error:
+            cause = str(error).partition(". ")[0]
+            raise SimtlError(f"{cause}: give lora.modules the decoder's linear layers") from error
+    return checkpoint
 
 
-def _findable(source: str) -> str:
-    """A hub id as it is; a path made absolute, so that the model opens from any folder."""
-    path = expand(source)
-    return str(path.absolute()) if source != "random" and path.exists() else source
+def _new_decoder(
+    config: Config, settings: Settings, captions: list[str]
+) -> tuple[Decoder, Vocabulary]:
+    """Also records in `config` what the decoder is."""
+    source, model = settings.decoder or settings.bart, config.model
+    if source is None:
+        vocabulary = Vocabulary.of_words(captions)
+        bart = Bart(model.bart, vocabulary.size, model.dropout)
+        bart.start_from_scratch()
+        return bart, vocabulary
+    if shape := bart_shape(source):
+        if model.bart not in (shape, BartConfig()):
+            note(f"{source} has a shape of its own, {shape.width} wide, so model.bart is not used")
+        config.model, config.vocabulary["bart"] = replace(model, bart=shape), source
+        return load_bart(source, shape, model.dropout)
+    if not settings.decoder:
+        raise SimtlError(f"{source} is not built like facebook/bart-base: give it as decoder=")
+    decoder, vocabulary, its_config = load_decoder(source, model.bart.width)
+    config.decoder = {"name": source, "config": its_config}
+    return decoder, vocabulary
+
+
+def _inherit(
+    config: Config, parent: Checkpoint, vocabulary: Vocabulary, settings: Settings
+) -> SimTLNet:
+    def encoders(config: Config) -> dict[str, Any]:
+        records = {"encoder": config.audio_encoders[0], "text_encoder": config.text_encoder}
+        return {name: record and record.fingerprint for name, record in records.items()}
+
+    _require_same(encoders(parent.config), encoders(config), settings)
+    config.vocabulary, config.decoder = dict(parent.config.vocabulary), parent.config.decoder
+    config.training_data = parent.config.training_data + config.training_data
+    weights = parent.weights()
+    if added := vocabulary.size - parent.vocabulary.size:
+        table = weights[TABLE]
+        weights[TABLE] = torch.cat(
+            [table, table.mean(0) + 0.02 * torch.randn(added, table.shape[1])]
+        )
+    return assemble(config, weights)
+
+
+def _require_same(parent: dict[str, Any], child: dict[str, Any], settings: Settings) -> None:
+    if differences := changes(parent, child):
+        raise SimtlError(
+            f"init={settings.init} is another kind of model ({differences}): "
+            "leave out the experiment or the settings that change it"
+        )

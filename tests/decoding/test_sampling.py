@@ -4,11 +4,9 @@ from collections import Counter
 import pytest
 import torch
 
-from simtl.checkpoint import DecodingConfig, Vocabulary
-from simtl.decoding import by_consensus, sample
-from simtl.decoding.consensus import agreement
-from simtl.model import BartConfig, Inference
-from simtl.model.bart import Bart
+from simtl.decoding import DecodingConfig, by_consensus, sample
+from simtl.metrics.corpus_cider import CorpusCider
+from simtl.model import Bart, BartConfig, Vocabulary
 
 WORDS = Vocabulary.of_words(["a dog barks twice"])
 
@@ -24,15 +22,14 @@ def bart():
 
 
 def draw(bart, audio, dtype=torch.float32, **settings):
-    run = Inference(dtype)
-    return sample(bart, bart.encode(audio, run), WORDS, DecodingConfig(**settings), run)
+    with torch.autocast("cpu", enabled=dtype == torch.bfloat16):
+        return sample(bart, audio, WORDS, DecodingConfig(**settings))
 
 
 def log_probabilities(bart, clip, tokens):
     """After the prompt and after each token, in one pass and with no cache."""
-    run, said = Inference(), torch.tensor([WORDS.prompt + tokens])
-    states = bart.decode(said, bart.encode(clip[None], run), run)[0, len(WORDS.prompt) - 1 :]
-    return (states @ bart.shared.weight.T).log_softmax(1)
+    logits = bart(clip[None], torch.tensor([WORDS.prompt + tokens]))
+    return logits[0, len(WORDS.prompt) - 1 :].log_softmax(1)
 
 
 def test_samples_come_as_often_as_the_model_says(bart):
@@ -69,14 +66,21 @@ def test_half_precision_samples_too(bart):
     assert all(same)
 
 
-def test_agreement_is_the_mean_cosine_of_ngrams():
-    # With "a dog barks": 2 of 2 x 3 words, 1 of 1 x 2 pairs, and one word of length apart.
-    like = (2 / math.sqrt(6) + 1 / math.sqrt(2)) / 4 * math.exp(-1 / 72)
-    assert agreement(["a dog"], ["a dog barks", "rain"]) == pytest.approx([like])
+def test_a_seed_repeats_its_samples_and_another_does_not(bart):
+    audio = torch.randn(2, 5, 32)
+    first, again, other = (draw(bart, audio, samples=4, seed=seed) for seed in (1, 1, 2))
+    assert first == again != other
 
 
 def test_the_likeliest_caption_loses_to_what_the_samples_share():
     beams = [("a dog barks as a goat bleats and wind blows", -0.3), ("a dog barks", -0.5)]
-    samples = [("a dog barks twice", -1), ("rain falls and a dog barks", -1), ("", -9)]
-    assert by_consensus(beams, samples)[0] == ("a dog barks", -0.5)
-    assert by_consensus(beams, [("", -9)]) == by_consensus(beams, []) == beams
+    samples, cider = ["a dog barks twice", "rain falls and a dog barks", ""], CorpusCider()
+    assert by_consensus(beams, samples, cider)[0] == ("a dog barks", -0.5)
+    assert by_consensus(beams, [""], cider) == by_consensus(beams, [], cider) == beams
+
+
+def test_consensus_weighs_words_that_training_captions_rarely_use():
+    beams, samples = [("a man speaks", 0), ("goats bleat", 0)], ["a man speaks", "goats bleat"]
+    trained = CorpusCider.of([["a man speaks"]] * 4 + [["a man speaks loudly"]])
+    assert by_consensus(beams, samples, CorpusCider())[0][0] == "a man speaks"
+    assert by_consensus(beams, samples, trained)[0][0] == "goats bleat"

@@ -2,20 +2,13 @@ import math
 
 import pytest
 import torch
-import torch.nn.functional as F
 
-from simtl.model.losses import caption_loss, contrastive_loss
+from simtl.model.losses import IGNORE, caption_loss, contrastive_loss
 
 
-@pytest.mark.parametrize("smoothing", [0, 0.1])
-def test_the_caption_loss_is_torchs_smoothed_cross_entropy(smoothing):
-    torch.manual_seed(0)
-    inputs = words, table = [torch.randn(rows, 4, requires_grad=True) for rows in (9, 50)]
-    targets = torch.randint(50, (9,))
-    ours = caption_loss(words, table, targets, smoothing) / 9
-    truth = F.cross_entropy(words @ table.T, targets, label_smoothing=smoothing)
-    torch.testing.assert_close(ours, truth)
-    torch.testing.assert_close(*(torch.autograd.grad(loss, inputs) for loss in (ours, truth)))
+def test_the_caption_loss_sums_over_the_tokens_that_count():
+    targets = torch.tensor([[IGNORE, 3, 4], [IGNORE, 1, IGNORE]])
+    assert caption_loss(torch.zeros(2, 3, 50), targets, 0.1) == pytest.approx(3 * math.log(50))
 
 
 def test_the_contrastive_loss_of_orthogonal_pairs_has_its_closed_form():

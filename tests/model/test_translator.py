@@ -4,7 +4,7 @@ import runpy
 import pytest
 import torch
 
-from simtl.model import Inference, Training, Twin
+from simtl.fast import accelerate
 from simtl.model.translator import Translator
 from tests.model.reference import relative_error, translate
 
@@ -30,43 +30,33 @@ def assert_same_gradients(ours, truth, names):
             assert relative_error(mine.grad, true.grad) < 1e-5, name
 
 
+@pytest.mark.parametrize("prepare", [lambda net: net, accelerate], ids=["plain", "accelerated"])
 @pytest.mark.parametrize(("width", "heads", "kernel"), [(192, 12, 45), (48, 4, 8), (80, 2, 1)])
-def test_outputs_and_gradients_are_those_of_the_step_by_step_equations(width, heads, kernel):
-    fast = randomised(width, heads, kernel)
-    slow = copy.deepcopy(fast)
-    x, y = (t.requires_grad_() for t in torch.randn(1, 3, 32, width).repeat(2, 1, 1, 1).unbind())
-    ours, truth, probe = fast(x, 3, Training()), translate(slow, y), torch.randn(3, 32, width)
-    for outputs, final in (ours, truth):
-        ((outputs * probe).sum() + (final * probe[:, 0]).sum()).backward()
-    with torch.inference_mode():
-        packed = fast(x, 3, Inference())
-    for result in (ours, packed):
-        assert max(map(relative_error, result, truth)) < 1e-5
-    assert relative_error(x.grad, y.grad) < 1e-5
+def test_outputs_and_gradients_are_those_of_the_step_by_step_equations(
+    width, heads, kernel, prepare, device
+):
+    slow = randomised(width, heads, kernel).eval()
+    fast = prepare(copy.deepcopy(slow).to(device))
+    x, probe = torch.randn(2, 3, 8, width)
+    x, y = x.to(device, copy=True).requires_grad_(), x.requires_grad_()
+    with torch.backends.cudnn.flags(allow_tf32=False):
+        outputs, states = fast(x)
+        ours, truth = (outputs.cpu(), states[:, -1].cpu()), translate(slow, y)
+        for outputs, final in (ours, truth):
+            ((outputs * probe).sum() + (final * probe[:, 0]).sum()).backward()
+        with torch.inference_mode():
+            assert relative_error(fast(x)[0].cpu(), truth[0]) < 1e-5
+    assert max(map(relative_error, ours, truth)) < 1e-5
+    assert relative_error(x.grad.cpu(), y.grad) < 1e-5
     names = [name for name, _ in fast.named_parameters()]
-    assert_same_gradients(list(fast.parameters()), list(slow.parameters()), names)
-
-
-def test_twins_in_one_pass_get_the_gradients_of_two_separate_modules():
-    fast = randomised(48, 4, 45)
-    audio_branch, text_branch, twin = copy.deepcopy(fast), copy.deepcopy(fast), Twin(fast, 0.95)
-    audio, text, probe = torch.randn(3, 4, 8, 48)
-    outputs, finals = fast(torch.cat([audio, text]), 4, Training(twins=twin.pairs()))
-    ((outputs * probe).sum() + (finals[:4] * finals[4:]).sum()).backward()
-    (outputs, heard), (_, read) = translate(audio_branch, audio), translate(text_branch, text)
-    ((outputs * probe).sum() + (heard * read).sum()).backward()
-
-    names = [name for name, _ in fast.named_parameters()]
-    assert_same_gradients(list(fast.parameters()), list(audio_branch.parameters()), names)
-    learning = {n: p for n, p in text_branch.named_parameters() if p.grad is not None}
-    assert_same_gradients(list(twin.copies), list(learning.values()), list(learning))
+    assert_same_gradients(list(fast.cpu().parameters()), list(slow.parameters()), names)
 
 
 def test_it_starts_as_nearly_an_identity():
     torch.manual_seed(0)
     x = torch.randn(2, 32, 192)
     with torch.inference_mode():
-        outputs, _ = Translator(192, 12, 45, 3, 2)(x, 2, Inference())
+        outputs, _ = Translator(192, 12, 45, 3, 2)(x)
     assert torch.cosine_similarity(outputs, x, -1).min() > 0.9
 
 
@@ -89,4 +79,5 @@ def test_it_is_the_plain_implementation_with_the_same_weights(shared):
         theirs.gab.out_proj = mine.whole.out
     x = torch.randn(2, 32, 48)
     with torch.no_grad():
-        assert max(map(relative_error, ours(x, 2, Inference()), plain(x))) < 1e-5
+        outputs, states = ours(x)
+        assert max(map(relative_error, (outputs, states[:, -1]), plain(x))) < 1e-5

@@ -9,9 +9,12 @@ from transformers import BartConfig, BartForConditionalGeneration
 
 import simtl
 from simtl.captioning import Captioner
+from simtl.encoders import FeatureCache
 from simtl.encoders.hub import model_file
 from simtl.manifest import read_manifest, write_manifest
 from simtl.training import train
+from simtl.training.processes import Processes
+from simtl.training.validation import validate
 from tests import toy
 
 SHAPE = "model.bart={width:32,heads:2,encoder_layers:1,decoder_layers:1,ffn_width:64}"
@@ -31,6 +34,7 @@ def bart(tmp_path_factory):
 @pytest.fixture(scope="module")
 def model(bart, toy_manifest, tmp_path_factory):
     overrides = [f"bart={bart}", SHAPE, "train.epochs=24", "score_test=false"]
+    overrides.append("train.pretrained_lr=null")
     return train(toy.settings(toy_manifest, tmp_path_factory.mktemp("run"), *overrides)).model
 
 
@@ -48,7 +52,7 @@ def test_fine_tuning_adds_new_words_and_keeps_the_old(model, toy_manifest, tmp_p
     clips = [replace(c, captions=("one horse runs",)) for c in read_manifest(toy_manifest)]
     write_manifest(clips, tmp_path / "new.csv")
     overrides = [f"init={model}", SHAPE, "train.epochs=24", "train.lr=2e-2", "score_test=false"]
-    overrides.append("decoding.trained_tokens_only=true")
+    overrides += ["decoding.trained_tokens_only=true", "train.pretrained_lr=null"]
     tuned = simtl.load(train(toy.settings(tmp_path / "new.csv", tmp_path / "o", *overrides)).model)
     assert tuned.caption(toy.sound("low"), toy.RATE).text == "one horse runs"
     assert set(simtl.load(model).config.vocabulary["trained"]) < set(
@@ -56,6 +60,41 @@ def test_fine_tuning_adds_new_words_and_keeps_the_old(model, toy_manifest, tmp_p
     )
 
 
-def test_a_shape_that_the_published_bart_lacks_is_refused(bart, toy_manifest, tmp_path):
-    with pytest.raises(simtl.SimtlError, match="bart=null"):
-        train(toy.settings(toy_manifest, tmp_path, f"bart={bart}", "model.bart.width=64"))
+def test_a_published_bart_keeps_its_own_shape_in_any_experiment(
+    bart, toy_manifest, tmp_path, capsys
+):
+    result = train(toy.settings(toy_manifest, tmp_path, f"bart={bart}", "model.bart.width=64"))
+    assert result.captioner.config.model.bart.width == 32
+    assert "model.bart is not used" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("decoder", "rank"), [("google/flan-t5-small", 0), ("distilbert/distilgpt2", 4), (None, 4)]
+)
+def test_other_decoders_and_lora_open_as_they_were_trained(
+    decoder, rank, bart, toy_manifest, tmp_path
+):
+    chosen = [f"decoder={decoder or bart}", f"lora.rank={rank}", "train.epochs=1"]
+    quick = ["train.batch_size=12", "decoding.max_tokens=4", "score_test=false"]
+    result = train(toy.settings(toy_manifest, tmp_path, *chosen, *quick))
+    captioner = simtl.load(result.model, precision="fp32")
+    clips = [clip for clip in result.held_out if clip.split == "val"]
+    processes = Processes(toy.settings(toy_manifest, tmp_path), None)
+    scores, _ = validate(
+        captioner.checkpoint,
+        clips,
+        FeatureCache(captioner.encoder),
+        captioner.config.decoding,
+        "cider_d",
+        processes,
+    )
+    assert scores["loss"] == pytest.approx(result.validation["loss"], rel=1e-4)
+    assert not any("lora" in name for name in captioner.model.state_dict())
+    shutil.rmtree(tmp_path)  # a gigabyte
+
+
+def test_a_model_that_writes_no_text_is_refused_as_a_decoder(toy_manifest, tmp_path):
+    with pytest.raises(simtl.SimtlError, match=r"does not write text|no token that ends"):
+        train(
+            toy.settings(toy_manifest, tmp_path, "decoder=sentence-transformers/all-MiniLM-L6-v2")
+        )

@@ -14,10 +14,11 @@ from safetensors.torch import load_file
 
 import simtl
 from simtl.audio import read_audio, write_audio
-from simtl.checkpoint import normalise, read_config
+from simtl.checkpoint import read_config
 from simtl.encoders import load_audio_encoder
+from simtl.fast.losses import caption_loss
 from simtl.manifest import read_manifest, write_manifest
-from simtl.model.losses import caption_loss
+from simtl.metrics import normalise
 from simtl.training import train
 from tests import toy
 
@@ -59,7 +60,11 @@ def weights(model):
 )
 def test_each_ablation_row_learns_with_its_own_parts(run, row, parts):
     model = run(f"ablation={row}", "train.epochs=3").model
-    assert {name.split(".")[0] for name in weights(model)} == {"audio_projection", "bart", *parts}
+    assert {name.split(".")[0] for name in weights(model)} == {
+        "audio_projection",
+        "decoder",
+        *parts,
+    }
     losses = logged(model, "caption_loss")
     assert losses[-1] < 0.9 * losses[0]
     assert list((model.parent / "logs").glob("events.out.tfevents.*"))
@@ -201,20 +206,10 @@ def test_a_model_saved_before_early_stopping_existed_keeps_its_search(toy_model,
     old = shutil.copytree(toy_model, tmp_path / "old")
     config = json.loads((old / "config.json").read_text())
     del config["decoding"]["early_stopping"], config["decoding"]["samples"]
+    config |= {"format_version": 1, "style_tokens": []}
     (old / "config.json").write_text(json.dumps(config))
     expected = replace(read_config(toy_model).decoding, early_stopping=False)
     assert simtl.load(old).config.decoding == expected != read_config(toy_model).decoding
-
-
-def test_a_run_recorded_before_a_setting_existed_is_not_taken_for_one_with_it(run, tmp_path):
-    model = run("decoding.early_stopping=false").model
-    record = json.loads((tmp_path / "out" / "run.json").read_text())
-    settings = record["settings"]
-    del settings["decoding"]["early_stopping"], settings["decoding"]["samples"]
-    (tmp_path / "out" / "run.json").write_text(json.dumps(record))
-    assert run("decoding.early_stopping=false").model == model
-    with pytest.raises(simtl.SimtlError, match=r"early_stopping was False.*samples was 0"):
-        run("decoding.samples=4")
 
 
 def test_a_folder_whose_name_starts_with_a_tilde_is_no_ones_home(
@@ -227,7 +222,8 @@ def test_a_folder_whose_name_starts_with_a_tilde_is_no_ones_home(
 
 def test_a_loss_that_is_not_finite_stops_the_run(run, monkeypatch):
     monkeypatch.setattr(
-        "simtl.training.learner.caption_loss", lambda *inputs: caption_loss(*inputs) * torch.nan
+        "simtl.training.objective.fast_caption_loss",
+        lambda *inputs: caption_loss(*inputs) * torch.nan,
     )
     with pytest.raises(simtl.SimtlError, match=r"not finite in epoch 0\.33"):
         run()
@@ -235,7 +231,7 @@ def test_a_loss_that_is_not_finite_stops_the_run(run, monkeypatch):
 
 def test_a_group_on_both_sides_of_a_split_is_a_leak(run, clips):
     grouped = [replace(clips[0], group="g"), *clips[1:-1], replace(clips[-1], group="g")]
-    with pytest.raises(simtl.SimtlError, match=r"low0\.wav by its group g"):
+    with pytest.raises(simtl.SimtlError, match=r"low0\.wav and .* share the group g"):
         run(clips=grouped)
 
 
@@ -274,7 +270,7 @@ def test_a_terminated_run_does_not_look_like_a_finished_one(run, monkeypatch):
         signal.raise_signal(signal.SIGTERM)
         return 1.0
 
-    monkeypatch.setattr("simtl.training.loop.rate_factor", terminate)
+    monkeypatch.setattr("simtl.training.loop.lr_factor", terminate)
     before = signal.getsignal(signal.SIGTERM)
     with pytest.raises(SystemExit) as stop:
         run()

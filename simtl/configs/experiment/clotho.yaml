@@ -5,3 +5,4 @@ data:
   dataset: clotho
   drop_leaks: true
   drop_unreadable: true
+  partial: true

@@ -9,4 +9,3 @@ data:
   views: 0
 train:
   epochs: 50
-  cycle_epochs: 100

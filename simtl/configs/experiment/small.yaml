@@ -12,7 +12,8 @@ model:
 train:
   epochs: 24
   lr: 1e-3
-  cycle_epochs: 48 # training ends at the cycle's low point
+  pretrained_lr: 5e-5 # if one is given with bart= or decoder=
+  cycle_epochs: null # one decay, which ends with training
   validations_per_epoch: 1
   patience: 24
   keep_from: 0.6

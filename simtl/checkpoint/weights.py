@@ -1,0 +1,45 @@
+"""Tensors in a safetensors file that carries their checksum."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from simtl.files import atomic
+from simtl.files.digests import remembered
+
+
+def save_weights(tensors: Mapping[str, Tensor], path: Path) -> None:
+    """A tensor that goes by several names, as a tied embedding does, is stored once."""
+    first_names: dict[object, str] = {}
+    owners = {n: first_names.setdefault((t.data_ptr(), t.shape), n) for n, t in tensors.items()}
+    stored = {name: tensors[name].detach().cpu().contiguous() for name in first_names.values()}
+    tied = {name: owner for name, owner in owners.items() if name != owner}
+    with atomic(path) as scratch:
+        scratch.touch()
+        mode = scratch.stat().st_mode
+        # One entry, as several would be written in an order that varies.
+        save_file(stored, scratch, {"simtl": json.dumps({"sha256": _digest(stored), "tied": tied})})
+        scratch.chmod(mode)  # safetensors makes it private
+
+
+def load_weights(path: Path) -> dict[str, Tensor]:
+    """Raises ValueError for damage. A file is checked once, and again whenever it changes."""
+    with safe_open(path, "pt") as file:
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        record = json.loads((file.metadata() or {}).get("simtl", "{}"))
+    if record and remembered("weights", [path], lambda _: _digest(tensors)) != [record["sha256"]]:
+        raise ValueError(f"{path.name} does not match its checksum")
+    return tensors | {name: tensors[owner] for name, owner in record.get("tied", {}).items()}
+
+
+def _digest(tensors: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for tensor in (tensors[name] for name in sorted(tensors) if tensors[name].numel()):
+        digest.update(tensor.flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()

@@ -1,0 +1,14 @@
+# @package _global_
+# Adapting a small trained model to new clips. `init=builtin` takes it unless another is named.
+out: checkpoints/adapted
+bart: null
+data:
+  views: 0
+train:
+  epochs: 20
+  lr: 3e-4
+  cycle_epochs: null
+  validations_per_epoch: 1
+  patience: 20
+  keep_from: 0.5
+  beta: 0.95

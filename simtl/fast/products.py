@@ -1,0 +1,95 @@
+"""Matrix products without gradients, on weights laid out once as the processor reads them.
+
+oneDNN's packed and int8 products have no public name in PyTorch. They are the operators that
+torch.compile and torchao lower to, and tests/fast fails if they change.
+"""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+Product = Callable[[Tensor], Tensor]
+USUAL_ROWS = 128  # packed weights suit this many best
+FEW_ROWS, MANY_ROWS = 32, 256
+SMALL_WEIGHT = 2**17  # elements; below it, a detour costs more than it saves
+ZERO = 128  # int8 inputs are unsigned
+
+
+def compute_dtype(weight: Tensor) -> torch.dtype:
+    device = weight.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
+
+
+def pack(weight: Tensor, bias: Tensor | None, dtype: torch.dtype, int8: bool = False) -> Product:
+    """`F.linear(x, weight, bias)` in `dtype`, as a function of `x`."""
+    weight, bias = weight.detach(), None if bias is None else bias.detach().to(dtype)
+    if not weight.is_cpu or weight.numel() < SMALL_WEIGHT or not _has_onednn(dtype):
+        return partial(_stock, weight.to(dtype), bias)
+    if int8:
+        return _quantised(weight.float(), bias, _weight_levels())
+    weight = weight.to(dtype)
+    if dtype == torch.bfloat16 or torch.backends.cpu.get_cpu_capability() == "AVX512":
+        weight = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), USUAL_ROWS)
+        return partial(_onednn, weight, bias)
+    return partial(_by_rows, weight, bias)  # with AVX2, packing only costs time and memory
+
+
+def _stock(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
+    return F.linear(x.to(weight.dtype), weight, bias)
+
+
+def _onednn(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
+    product = torch.ops.mkldnn._linear_pointwise.default
+    return cast(Tensor, product(x.to(weight.dtype), weight, bias, "none", [], ""))
+
+
+def _by_rows(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
+    """`F.linear`'s own route through BLAS suits only many rows."""
+    rows = x.shape[:-1].numel()
+    if rows > FEW_ROWS:
+        return (_stock if rows > MANY_ROWS else _onednn)(weight, bias, x)
+    columns = x.flatten(0, -2).T if x.ndim > 1 else x[:, None]  # weights first: up to 3x faster
+    y = weight @ columns if bias is None else torch.addmm(bias[:, None], weight, columns)
+    return y.T.contiguous().view(*x.shape[:-1], len(weight))
+
+
+def _quantised(weight: Tensor, bias: Tensor | None, levels: int) -> Product:
+    """A scale for each output and for each row of `x`, so no row depends on its batch."""
+    scales = _peaks(weight) / levels
+    rounded = (weight / scales).round_().to(torch.int8)
+    packed = torch.ops.onednn.qlinear_prepack(rounded, [USUAL_ROWS, weight.shape[1]])
+    weights = packed, scales[:, 0], torch.zeros(len(weight), dtype=torch.long)
+    offset = torch.tensor(ZERO + 0.5)  # the conversion below rounds down
+
+    def product(x: Tensor) -> Tensor:
+        x = x.float()
+        steps = _peaks(x).div_(ZERO - 1)
+        unsigned = torch.addcdiv(offset, x, steps).to(torch.uint8)
+        y: Tensor = torch.ops.onednn.qlinear_pointwise.default(
+            unsigned, 1.0, ZERO, *weights, None, 1.0, 0, torch.float32, "none", [], ""
+        )
+        return y.mul_(steps) if bias is None else torch.addcmul(bias, y, steps, out=y)
+
+    return product
+
+
+def _peaks(x: Tensor) -> Tensor:
+    return x.abs().amax(-1, keepdim=True).clamp_min_(1e-12)
+
+
+@cache
+def _weight_levels() -> int:
+    """Without VNNI, pairs of products are summed in 16 bits, which only 7-bit weights fit."""
+    ones = torch.ones(64, 64)
+    return 127 if _quantised(ones, None, 127)(ones).min() > 63 else 63
+
+
+def _has_onednn(dtype: torch.dtype) -> bool:
+    if not torch.backends.mkldnn.is_available():
+        return False
+    has_bf16 = torch.ops.mkldnn._is_mkldnn_bf16_supported
+    return dtype == torch.float32 or (dtype == torch.bfloat16 and bool(has_bf16()))

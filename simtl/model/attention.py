@@ -1,0 +1,24 @@
+"""Attention, as a module of its own so that a hook can see its queries and keys."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class Attention(nn.Module):
+    def __init__(self, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.dropout = dropout
+
+    def forward(self, query: Tensor, key: Tensor, value: Tensor, causal: bool = False) -> Tensor:
+        """Each is (batch, heads, its length, head width). The result has the query's shape."""
+        dropout = self.dropout if self.training else 0.0
+        return F.scaled_dot_product_attention(query, key, value, None, dropout, causal)
+
+
+def split_heads(x: Tensor, heads: int) -> Tensor:
+    """(batch, length, width) -> (batch, heads, length, head width)"""
+    return x.unflatten(2, (heads, -1)).transpose(1, 2)
+
+
+def merge_heads(x: Tensor) -> Tensor:
+    return x.transpose(1, 2).flatten(2)

@@ -1,0 +1,79 @@
+"""Between captions and tokens: a pretrained decoder's own, or whole words for a new BART."""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+from tokenizers import Tokenizer, models, pre_tokenizers
+from torch import Tensor
+
+from simtl.metrics.tokeniser import join_words, normalise
+
+START, PAD, END, UNKNOWN = "<s>", "<pad>", "</s>", "<unk>"
+SPECIAL = (START, PAD, END, UNKNOWN)
+
+
+class Vocabulary:
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        prompt: Sequence[int] | None = None,
+        end: int | None = None,
+        kept: Sequence[int] | None = None,
+    ) -> None:
+        """`prompt` and `end` are BART's by default.
+
+        With `kept`, only those of the tokenizer's ids exist, and they are numbered from 0.
+        """
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        self.tokenizer, self.whole_words = tokenizer, isinstance(tokenizer.model, models.WordLevel)
+        self.kept = kept or range(tokenizer.get_vocab_size())
+        self.size = len(self.kept)
+        self.end: int = self.kept.index(tokenizer.token_to_id(END) if end is None else end)
+        prompt = prompt or [tokenizer.token_to_id(token) for token in (END, START)]
+        self.prompt: list[int] = [self.kept.index(i) for i in prompt]
+        special = {i for i, token in tokenizer.get_added_tokens_decoder().items() if token.special}
+        special |= {tokenizer.token_to_id(token) for token in (*SPECIAL, "<mask>")} - {None}
+        self.suppressed = sorted(
+            {self.kept.index(i) for i in special if i in self.kept} - {self.end}
+        )
+
+    @classmethod
+    def of_words(cls, captions: Iterable[str], known: Sequence[str] = SPECIAL) -> "Vocabulary":
+        new = sorted({word for caption in captions for word in caption.split()} - set(known))
+        ids = {word: index for index, word in enumerate([*known, *new])}
+        tokenizer = Tokenizer(models.WordLevel(ids, UNKNOWN))
+        tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+        return cls(tokenizer)
+
+    def extended(self, captions: Iterable[str]) -> "Vocabulary":
+        """One that can spell these captions too. Known tokens keep their ids."""
+        if not self.whole_words:
+            return self
+        ids = self.tokenizer.get_vocab()
+        return self.of_words(captions, sorted(ids, key=ids.__getitem__))
+
+    def is_same(self, other: "Vocabulary") -> bool:
+        return self.kept == other.kept and self.tokenizer.get_vocab() == other.tokenizer.get_vocab()
+
+    def prompts(self, rows: int, device: torch.device | str = "cpu") -> Tensor:
+        """The tokens that every caption follows: (rows, length)."""
+        return torch.tensor(self.prompt).to(device, non_blocking=True).expand(rows, -1)
+
+    def encode(self, caption: str) -> list[int]:
+        """A caption's tokens and the end mark, without the prompt."""
+        return [*map(self.kept.index, self._ids(normalise(caption))), self.end]
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return join_words(self.tokenizer.decode([self.kept[t] for t in tokens if t != self.end]))
+
+    def known_phrases(self, phrases: Iterable[str]) -> list[list[int]]:
+        """The tokens of those that can be spelled."""
+        spelled = (ids for ids in map(self._ids, phrases) if all(i in self.kept for i in ids))
+        return [[*map(self.kept.index, ids)] for ids in spelled]
+
+    def _ids(self, words: str) -> list[int]:
+        # With a space before it, the first word gets the same token as anywhere else.
+        text = words if self.whole_words else f" {join_words(words)}"
+        ids: list[int] = self.tokenizer.encode(text, add_special_tokens=False).ids
+        return ids

@@ -1,0 +1,53 @@
+"""The loss of one batch. A new loss goes here."""
+
+import torch
+from torch import Tensor, nn
+
+from simtl.fast.losses import caption_loss as fast_caption_loss
+from simtl.hardware import Hardware
+from simtl.model import IGNORE, caption_loss, contrastive_loss
+from simtl.training.batches import Batch
+from simtl.training.settings import TrainSettings
+
+
+class Objective(nn.Module):
+    """`model` is called as SimTLNet is."""
+
+    def __init__(self, model: nn.Module, settings: TrainSettings, hardware: Hardware) -> None:
+        super().__init__()
+        self.model, self.settings, self.hardware = model, settings, hardware
+        # Picking out the real tokens gives shapes that vary, and makes a GPU's host wait.
+        self.skip_padding = hardware.device.type == "cpu" and not settings.compile
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        """The loss and its parts. Summed over a step's batches and averaged over the processes,
+        they are those of the whole step."""
+        smoothing, beta = self.settings.label_smoothing, self.settings.beta
+        if self.skip_padding:
+            keep = batch.targets != IGNORE
+            with self.hardware.autocast():
+                output = self.model(batch.audio, batch.tokens, batch.text, keep)
+            caption = fast_caption_loss(output.logits, batch.targets[keep], smoothing)
+        else:
+            with self.hardware.autocast():
+                output = self.model(batch.audio, batch.tokens, batch.text)
+            caption = caption_loss(output.logits, batch.targets, smoothing)
+        caption = caption * batch.token_weight
+        if batch.text is None:
+            return {"loss": caption, "caption_loss": caption}
+
+        audio, text = self._of_all_processes(output.audio_state, output.text_state, batch)
+        contrastive = contrastive_loss(audio, text, batch.related, self.settings.temperature)
+        contrastive = contrastive * batch.weight
+        loss = beta * caption + (1 - beta) * contrastive
+        return {"loss": loss, "caption_loss": caption, "contrastive_loss": contrastive}
+
+    def _of_all_processes(self, audio: Tensor, text: Tensor, batch: Batch) -> tuple[Tensor, ...]:
+        """Every process's rows are negatives, but each has the gradient of only its own."""
+        own, processes = torch.stack([audio, text]).float(), self.settings.processes
+        if len(batch.places) == len(batch.related):
+            return own.unbind()
+        whole = own.new_zeros(2, len(batch.related), own.shape[2])
+        torch.distributed.all_reduce(whole.index_copy_(1, batch.places, own.detach()))
+        # Gradients will be averaged over the processes, so each share is scaled up.
+        return whole.index_add(1, batch.places, (own - own.detach()) * processes).unbind()

@@ -1,0 +1,76 @@
+"""Self-critical training (Rennie et al. 2017): raise the probability of samples that score well.
+
+Each sample's baseline is the mean reward of its clip's other samples (Luo 2020). CIDEr-D alone pays
+for endings such as "a man speaks and a". So the end of a caption counts as a word of its n-grams,
+and a caption that ends on a dangling word earns nothing.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from simtl.decoding import ends_abruptly, sample
+from simtl.hardware import Hardware
+from simtl.metrics.corpus_cider import CorpusCider
+from simtl.metrics.tokeniser import normalise
+from simtl.model import IGNORE, SimTLNet
+from simtl.training.batches import Batch, Batches, teacher_forcing
+from simtl.training.objective import Objective
+
+END = " </s>"
+
+
+class SelfCritical(Objective):
+    model: SimTLNet
+
+    def __init__(self, model: SimTLNet, batches: Batches, hardware: Hardware) -> None:
+        settings = batches.settings
+        super().__init__(model, settings.train, hardware)
+        self.scst, self.vocabulary = settings.scst, batches.vocabulary
+        self.sampling = replace(
+            settings.decoding, samples=self.scst.samples, temperature=1.0, complete_endings=False
+        )
+        self.references = [[caption + END for caption in clip.captions] for clip in batches.clips]
+        self.cider = CorpusCider.of(self.references)
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        losses = super().forward(batch)
+        self.model.eval()  # samples and their probabilities come from one model, without dropout
+        policy_loss, reward = self._policy_loss(batch)
+        self.model.train()
+        share = 1 if batch.text is None else self.settings.beta
+        change = policy_loss + (self.scst.cross_entropy - 1) * losses["caption_loss"]
+        return losses | {"loss": losses["loss"] + share * change, "reward": reward * batch.weight}
+
+    def rewards(self, samples: list[list[list[int]]], clips: tuple[int, ...]) -> Tensor:
+        """Each clip's samples' tokens -> (clips, samples)"""
+        captions = [[normalise(self.vocabulary.decode(ids)) for ids in own] for own in samples]
+        scores = self.cider.scores(
+            [[caption + END for caption in own] for own in captions],
+            [self.references[clip] for clip in clips],
+        )
+        whole = [[not ends_abruptly(caption) for caption in own] for own in captions]
+        return torch.from_numpy(np.array(scores) * whole).float()
+
+    def _policy_loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        decoder, device, count = self.model.decoder, self.hardware.device, self.scst.samples
+        uniforms = torch.rand(len(batch.audio), count, self.sampling.max_tokens)
+        with self.hardware.autocast():
+            memory, _ = self.model.encode_audio(batch.audio)
+        with self.hardware.autocast():  # its own, as autocast would keep weights cast without grad
+            drawn = sample(decoder, memory.detach(), self.vocabulary, self.sampling, uniforms)
+        samples = [[hypothesis.tokens for hypothesis in own] for own in drawn]
+        rewards = self.rewards(samples, batch.clips)
+        advantages = (rewards - rewards.mean(1, keepdim=True)) * count / (count - 1)
+
+        flat = [ids for own in samples for ids in own]
+        tokens, targets = teacher_forcing(flat, self.vocabulary.prompt)
+        keep = targets != IGNORE
+        weights = advantages.view(-1, 1).expand_as(keep)[keep].to(device)
+        with self.hardware.autocast():
+            logits = decoder(memory, tokens.to(device), keep.to(device))
+        surprise = F.cross_entropy(logits.float(), targets[keep].to(device), reduction="none")
+        return (weights * surprise).mean() * batch.weight, rewards.mean().to(device)

@@ -1,0 +1,149 @@
+import copy
+import os
+import pickle
+import subprocess
+import sys
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from simtl.fast import accelerate, losses, products
+from simtl.fast.decoder import dropout
+from simtl.fast.graphs import Compiled
+from simtl.hardware import choose_hardware
+from simtl.model import caption_loss
+from tests import tiny
+from tests.model.reference import relative_error
+
+
+def wide(int8=False):
+    """Large enough to be packed."""
+    torch.manual_seed(0)
+    return accelerate(nn.Linear(512, 300), int8).eval()
+
+
+def test_names_and_parameters_stay_the_same():
+    net = tiny.model()
+    before = dict(net.named_parameters())
+    assert all(before.pop(name) is p for name, p in accelerate(net).named_parameters())
+    assert not before
+
+
+def test_hooked_wrapped_and_replaced_modules_are_left_alone():
+    class Wrapper(nn.Module):
+        def __init__(self, inner):
+            super().__init__()
+            self.inner = inner
+
+    class Mine(nn.Linear):
+        pass
+
+    net = tiny.model()
+    block = net.translator.layers[0].context
+    block.key.register_forward_hook(lambda *_: None)
+    block.value, block.out = Wrapper(block.value), Mine(24, 24)
+    accelerate(net)
+    assert [type(m) for m in (block.key, block.value.inner, block.out)] == [nn.Linear] * 2 + [Mine]
+    assert type(net.audio_projection.linear) is not nn.Linear
+
+
+@pytest.mark.parametrize("capability", ["AVX512", "AVX2"])
+@pytest.mark.parametrize("shape", [(), (1,), (2, 16), (100,), (3, 100)])
+def test_packed_products_are_those_of_linear(shape, capability, monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
+    layer, x = wide(), torch.randn(*shape, 512)
+    truth = F.linear(x, layer.weight, layer.bias)
+    with torch.no_grad():
+        assert relative_error(layer(x), truth) < 1e-5
+        with torch.autocast("cpu"):
+            assert layer(x).dtype == torch.bfloat16
+            assert relative_error(layer(x), truth) < 1e-2
+
+
+def test_packed_weights_follow_the_parameters(device):
+    layer, x = wide().to(device), torch.randn(4, 512, device=device)
+    optimiser = torch.optim.AdamW(layer.parameters(), 0.1, fused=True)
+
+    def check(module):
+        with torch.no_grad():
+            assert relative_error(module(x), F.linear(x, module.weight, module.bias)) < 1e-5
+
+    check(layer)
+    layer(x).sum().backward()
+    optimiser.step()
+    check(layer)
+    layer.load_state_dict(nn.Linear(512, 300).state_dict())
+    check(layer)
+    layer.weight.data *= 2
+    check(layer.eval())
+    check(copy.deepcopy(layer))
+    check(pickle.loads(pickle.dumps(layer)))
+
+
+def test_int8_is_close_and_no_row_depends_on_its_batch():
+    layer, x = wide(int8=True), torch.randn(9, 512) * torch.logspace(-2, 2, 9)[:, None]
+    x[4] = 0
+    with torch.no_grad():
+        ours, truth = layer(x), F.linear(x, layer.weight, layer.bias)
+        assert 1e-4 < max(map(relative_error, ours, truth)) < 0.02
+        torch.testing.assert_close(layer(x[2:3]), ours[2:3])
+
+
+def test_int8_does_not_saturate_without_vnni():
+    check = (
+        "import torch; from simtl.fast.products import pack; ones = torch.ones(512, 512);"
+        "print(pack(ones, None, torch.float32, True)(ones).mean().item())"
+    )
+    environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    printed = subprocess.check_output([sys.executable, "-c", check], env=environment)
+    assert float(printed) == pytest.approx(512)
+
+
+def test_deferred_gradients_are_right_on_packed_weights(monkeypatch):
+    monkeypatch.setattr(products, "SMALL_WEIGHT", 0)
+    nets = tiny.model(), accelerate(tiny.model())
+    for net in nets:
+        tiny.objective(net)(tiny.batch())["loss"].backward()
+    tiny.assert_close(tiny.gradients(nets[1]), tiny.gradients(nets[0]))
+
+
+def test_a_gradient_of_a_gradient_is_refused_rather_than_wrong():
+    net, batch = accelerate(tiny.model()), tiny.batch()
+    audio = batch.audio.requires_grad_()
+    [first] = torch.autograd.grad(
+        net.encode_audio(audio)[1].square().sum(), audio, create_graph=True
+    )
+    with pytest.raises(RuntimeError, match="differentiate twice"):
+        first.square().sum().backward()
+
+
+@pytest.mark.parametrize("smoothing", [0, 0.1])
+def test_the_lean_caption_loss_is_the_models_own(smoothing):
+    logits, targets = torch.randn(9, 50, requires_grad=True), torch.randint(50, (9,))
+    both = [loss(logits, targets, smoothing) / 9 for loss in (losses.caption_loss, caption_loss)]
+    torch.testing.assert_close(*both)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, logits) for loss in both))
+
+
+def test_dropout_drops_its_share_and_keeps_the_mean():
+    torch.manual_seed(0)
+    dropped = dropout(torch.ones(301, 333), 0.1)
+    assert float((dropped == 0).float().mean()) == pytest.approx(0.1, abs=0.003)
+    assert float(dropped.mean()) == pytest.approx(1, abs=0.004)
+
+
+def test_a_compiled_model_gives_eager_gradients_on_batches_of_any_smaller_shape(device):
+    shape = {"steps": 2, "encoder_layers": 1, "decoder_layers": 1}
+    nets = [tiny.model(device, **shape) for _ in range(2)]
+    batches = [tiny.batch(device, n, sizes, 2) for n, sizes in enumerate([(5, 2, 7, 3), (2, 1, 3)])]
+    for net in nets:
+        net.add_twin()
+    sample = batches[1].audio, batches[1].tokens, batches[1].text
+    with torch.compiler.set_stance(force_backend="aot_eager"):  # Inductor takes a minute on a CPU
+        compiled = Compiled(accelerate(nets[1]), choose_hardware(device, "fp32"), sample, 4, 12)
+        for net in (nets[0], compiled):
+            for batch in batches:  # their gradients add up
+                tiny.objective(net, device, compile=True)(batch)["loss"].backward()
+    tiny.assert_close(tiny.gradients(nets[1]), tiny.gradients(nets[0]))
