@@ -78,7 +78,7 @@ def _summarise(clips: Sequence["Clip"], missing: Sequence["Clip"]) -> None:
     parts = {split or "(none)": [c for c in clips if c.split == split] for split in (*SPLITS, None)}
     for fold in fold_order({clip.fold for clip in clips if clip.fold}):
         parts[f"fold {fold}"] = [clip for clip in clips if clip.fold == fold]
-    absent = set(missing)
+    absent = set(map(id, missing))  # hashing a path is slow
     rows = [["split", "clips", "captions", "labels", "groups", "missing audio"]]
     for name, chosen in parts.items():
         if chosen:
@@ -87,7 +87,7 @@ def _summarise(clips: Sequence["Clip"], missing: Sequence["Clip"]) -> None:
                 sum(len(clip.captions) for clip in chosen),
                 len({label for clip in chosen for label in clip.labels}),
                 len({clip.group for clip in chosen if clip.group}),
-                sum(clip in absent for clip in chosen),
+                sum(id(clip) in absent for clip in chosen),
             )
             rows.append([name, *(f"{count:,}" for count in counts)])
     print_table(rows)

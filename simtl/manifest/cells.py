@@ -19,7 +19,11 @@ def identifier(cell: str) -> str:
     cell = unicodedata.normalize("NFC", cell).strip()  # two spellings of a group would leak
     if cell.isdecimal():
         return unicodedata.normalize("NFKC", cell)  # full-width digits
-    if re.fullmatch(r"\d{1,15}(\.\d+|(\.\d+)?E\+0\d)", cell) and float(cell).is_integer():
+    if (
+        cell[:1].isdigit()
+        and re.fullmatch(r"\d{1,15}(\.\d+|(\.\d+)?E\+0\d)", cell)
+        and float(cell).is_integer()
+    ):
         return str(int(float(cell)))
     return cell
 

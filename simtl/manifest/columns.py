@@ -153,7 +153,7 @@ class ClipTable:
             cell = cell.strip()
             if (items := listed(cell)) is not None:
                 texts += items
-            elif BROKEN_LIST.search(cell) or (_is_plural(column) and re.match(r"\[.*,.*]$", cell)):
+            elif "[" in cell and _is_broken_list(cell, column):
                 cause = f"{column} holds a list that is cut short, nested or unquoted"
                 raise self.fault(row, f"{cause}; write it as ['one caption', 'another']")
             else:
@@ -243,6 +243,12 @@ def _complete(texts: list[str]) -> list[str] | None:
     while captions and not captions[-1]:
         captions.pop()
     return captions if captions and all(map(WORD.search, captions)) else None
+
+
+def _is_broken_list(cell: str, column: str) -> bool:
+    """Under `caption`, "[door slams, dog barks]" is one caption in the style of subtitles."""
+    unquoted = cell[0] + cell[-1] == "[]" and "," in cell
+    return bool(BROKEN_LIST.search(cell)) or (unquoted and _is_plural(column))
 
 
 def _is_plural(column: str) -> bool:

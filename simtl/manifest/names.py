@@ -21,43 +21,47 @@ WORDS = re.compile(r"[A-Z]?[a-z_-]+\d*")  # dog_barking has eleven characters to
 
 
 def path_parts(name: str) -> Parts:
-    return tuple(part for part in re.split(r"[/\\]", name.rstrip()) if part not in ("", "."))
+    parts = name.rstrip().replace("\\", "/").split("/")
+    return tuple([part for part in parts if part not in ("", ".")])
 
 
-def _ending(name: str) -> Parts:
+def _ending(parts: Parts) -> Parts:
     """The part of a path that does not depend on where it was written from."""
-    return tuple(part for part in path_parts(name) if part not in ("..", "~"))
+    return tuple([part for part in parts if part not in ("..", "~")])
 
 
 def _loose_ending(name: str) -> Parts:
     # macOS hands out decomposed accents; spreadsheets trim spaces; audio gets converted.
     name = EXTENSION.sub("", unicodedata.normalize("NFC", name).strip())
-    return tuple(part.strip() for part in _ending(name))
+    return tuple(map(str.strip, _ending(path_parts(name))))
 
 
-def _excerpts(name: str) -> Iterator[tuple[str, int | None]]:
+def _excerpts(ending: Parts) -> Iterator[tuple[str, int | None]]:
     """Each way to read a name as a video and a start. AudioSet's tools put a Y before the id."""
-    for part in _loose_ending(name)[-1:]:
+    for part in ending[-1:]:
         for found in filter(None, map(VIDEO.fullmatch, {part, part.removeprefix("Y")})):
-            start, end = (int(time) if time else None for time in found.group(2, 3))
-            in_milliseconds = start is not None and end is not None and end - start >= 1000
-            yield found[1], (start or 0) // 1000 if in_milliseconds else start
+            video, start, end = found.groups()
+            unit = 1000 if end and int(end) - int(start) >= 1000 else 1  # some count milliseconds
+            yield video, int(start) // unit if start else None
 
 
 class _Endings:
-    def __init__(self) -> None:
-        self.whole: defaultdict[Parts, set[int]] = defaultdict(set)
-        self.tails: defaultdict[Parts, set[int]] = defaultdict(set)
-
-    def add(self, parts: Parts, clip: int) -> None:
-        self.whole[parts].add(clip)
-        for start in range(len(parts)):
-            self.tails[parts[start:]].add(clip)
+    def __init__(self, paths: Iterable[tuple[Parts, int]]) -> None:
+        self.whole: defaultdict[Parts, list[int]] = defaultdict(list)
+        self.longer: defaultdict[Parts, list[int]] = defaultdict(list)  # by each of their tails
+        for parts, clip in paths:
+            self.whole[parts].append(clip)
+            for start in range(1, len(parts)):
+                self.longer[parts[start:]].append(clip)
 
     def find(self, parts: Parts) -> set[int]:
         """The clips whose path ends with `parts`, or else the longest that `parts` ends with."""
-        shorter = (self.whole.get(parts[start:]) for start in range(1, len(parts)))
-        return self.tails.get(parts) or next(filter(None, shorter), set())
+        if parts and (parts in self.whole or parts in self.longer):
+            return {*self.whole.get(parts, ()), *self.longer.get(parts, ())}
+        for start in range(1, len(parts)):
+            if clips := self.whole.get(parts[start:]):
+                return set(clips)
+        return set()
 
 
 class NameIndex:
@@ -65,44 +69,44 @@ class NameIndex:
 
     def __init__(self, clips: Iterable[tuple[str, Iterable[str]]]) -> None:
         self.clips = list(clips)  # each clip's name and aliases
-        self.exact = {path_parts(name): clip for clip, (name, _) in enumerate(self.clips)}
+        self.paths = [path_parts(name) for name, _ in self.clips]
+        self.exact = {parts: clip for clip, parts in enumerate(self.paths)}
 
     def find(self, name: str) -> tuple[int, set[int]]:
         """How far from exact the closest matches are (0 is exact), and which they are."""
-        if (clip := self.exact.get(path_parts(name))) is not None:
+        if (clip := self.exact.get(parts := path_parts(name))) is not None:
             return 0, {clip}
-        if clips := self._strict.find(_ending(name)):
+        if clips := self._strict.find(_ending(parts)):
             return 1, clips
-        if clips := self._loose.find(_loose_ending(name)):
+        if clips := self._loose.find(ending := _loose_ending(name)):
             return 2, clips
-        for video, start in _excerpts(name):
+        for video, start in _excerpts(ending):
             starts = self._videos.get(video, {})
             if start is None:
-                clips = clips.union(*starts.values())
+                clips.update(*starts.values())
             else:
-                clips = clips | (starts.get(start) or starts.get(None, set()))
+                clips.update(starts.get(start) or starts.get(None, ()))
         return 3, clips
 
     @cached_property
     def _strict(self) -> _Endings:
-        endings = _Endings()
-        for clip, (name, _) in enumerate(self.clips):
-            endings.add(_ending(name), clip)
-        return endings
+        return _Endings((_ending(parts), clip) for clip, parts in enumerate(self.paths))
+
+    @cached_property
+    def _loose_paths(self) -> list[tuple[Parts, int]]:
+        return [(_loose_ending(name), clip) for clip, (name, _) in enumerate(self.clips)]
 
     @cached_property
     def _loose(self) -> _Endings:
-        endings = _Endings()
-        for clip, (name, aliases) in enumerate(self.clips):
-            for each in (name, *aliases):
-                endings.add(_loose_ending(each), clip)
-        return endings
+        aliases = [(_loose_ending(a), n) for n, (_, names) in enumerate(self.clips) for a in names]
+        return _Endings(self._loose_paths + aliases)
 
     @cached_property
-    def _videos(self) -> dict[str, dict[int | None, set[int]]]:
-        videos: dict[str, dict[int | None, set[int]]] = defaultdict(lambda: defaultdict(set))
-        for clip, (name, _) in enumerate(self.clips):
-            for video, start in _excerpts(name):
-                if start is not None or f"Y{video}" in name or not WORDS.fullmatch(video):
-                    videos[video][start].add(clip)
+    def _videos(self) -> dict[str, dict[int | None, list[int]]]:
+        """Each video's clips, by their starts."""
+        videos: defaultdict[str, dict[int | None, list[int]]] = defaultdict(dict)
+        for ending, clip in self._loose_paths:
+            for video, start in _excerpts(ending):
+                if start is not None or video != ending[-1] or not WORDS.fullmatch(video):
+                    videos[video].setdefault(start, []).append(clip)
         return videos

@@ -108,7 +108,7 @@ def parse_table(
 
     rows: list[Row] = []
     for line, cells in records:
-        if spilling in header and rows and _is_spill(cells, rows[-1]):
+        if spilling in header and rows and _is_spill(cells, rows[-1], spilling == header[-1]):
             rows[-1].cells[spilling] += " " + separator.join(filter(None, cells))
         elif len(cells) >= len(header) and not "".join(cells[len(header) :]).strip():
             rows.append(Row(line, dict(zip(header, cells, strict=False))))
@@ -124,11 +124,12 @@ def parse_table(
     return Table(path, tuple(name for name in header if name), rows)
 
 
-def _is_spill(cells: list[str], previous: Row) -> bool:
+def _is_spill(cells: list[str], previous: Row, last_column: bool) -> bool:
     """A row has a number, even one that was cut off, and a caption's second line has only words."""
     if any(map(NUMBER.fullmatch, cells)) or not any(map(str.isalpha, "".join(cells))):
         return False
-    return any(map(NUMBER.fullmatch, previous.cells.values()))
+    whole = last_column or sum(map(bool, cells)) == 1  # else a cell may be another column's
+    return whole and any(map(NUMBER.fullmatch, previous.cells.values()))
 
 
 def _find_header(

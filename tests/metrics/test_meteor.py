@@ -75,6 +75,12 @@ def test_only_usable_paraphrases_are_kept_and_the_references_part_is_cached(smal
     assert needed("") == b""
 
 
+def test_a_cache_that_cannot_be_written_only_costs_time(small_table, monkeypatch):
+    monkeypatch.setenv("SIMTL_CACHE", str(small_table / "cache"))  # not even for root
+    found = paraphrases.needed_paraphrases(small_table, ["plenty"], ["many dogs"])
+    assert found == b"1\nmany\nplenty\n"
+
+
 def test_a_table_cut_short_is_an_error_not_a_lower_score(small_table):
     small_table.write_bytes(small_table.read_bytes()[:-12])
     with pytest.raises(SimtlError, match="damaged"):

@@ -5,6 +5,7 @@ Set SIMTL_JAVA to run these on another Java.
 """
 
 import io
+import json
 import os
 import platform
 import shutil
@@ -58,6 +59,19 @@ def test_the_real_jar_scores_cached_parses(old_corenlp, tmp_path):
 def test_a_parser_that_fails_gives_one_line_and_no_score(old_corenlp):
     with pytest.raises(SimtlError, match=r"SPICE cannot run: .*failed \(.*(Exception|Error).*\)"):
         evaluate(["never parsed", "nor this"], REFERENCES, ["spice"])
+
+
+def test_a_cache_that_spice_cannot_use_does_not_stop_it(monkeypatch):
+    def java(command, seconds):
+        if "-cache" in command:
+            raise SimtlError("java failed (LMDBException: No space left on device)")
+        scores = [{"image_id": 0, "scores": {"All": {"f": 0.5}}}]
+        command[command.index("-out") + 1].write_text(json.dumps(scores))
+
+    monkeypatch.setattr(spice, "java_version", lambda: 8)
+    monkeypatch.setattr(spice, "java_options", list)
+    monkeypatch.setattr(spice, "run_java", java)
+    assert spice.spice(["a dog"], [["a dog barks"]]).corpus == 0.5
 
 
 def test_without_corenlp_nothing_stands_in_for_spice(monkeypatch):
