@@ -1,4 +1,4 @@
-"""Whole-process time of `simtl evaluate` beside pycocoevalcap, each run with an empty cache.
+"""Processor seconds of `simtl evaluate` beside pycocoevalcap, each run with an empty cache.
 
 python benchmarks/scoring.py PREDICTIONS.csv clotho_captions_evaluation.csv AUDIOCAPS_TRAIN.csv
 """
@@ -9,7 +9,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
@@ -22,16 +21,22 @@ METRIC_SETS = {"BLEU, ROUGE-L, CIDEr-D": QUICK, "with METEOR": f"{QUICK},meteor"
 PEER = Path(__file__).with_name("scoring_peer.py")
 
 
+def processor_seconds() -> float:
+    """Of finished subprocesses, Java among them. A busy machine changes it less than the clock."""
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def timed(*arguments: object) -> tuple[float, dict]:
     with tempfile.TemporaryDirectory() as cache:
-        start = time.perf_counter()
+        start = processor_seconds()
         result = subprocess.run(
             [sys.executable, *map(str, arguments)],
             capture_output=True,
             check=True,
             env=os.environ | {"SIMTL_CACHE": cache},
         )
-        return time.perf_counter() - start, json.loads(result.stdout)["scores"]
+        return processor_seconds() - start, json.loads(result.stdout)["scores"]
 
 
 def ours(predictions: Path, references: Path, metrics: str) -> tuple[float, dict]:

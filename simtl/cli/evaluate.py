@@ -14,9 +14,6 @@ from simtl.files import check_output, expand, write_output
 if TYPE_CHECKING:
     from simtl.metrics import Scores
 
-ReferencesArgument, SplitOption = options.ReferencesArgument, options.SplitOption
-IntersectionOption = options.PartialOption
-
 
 def evaluate(
     predictions: Annotated[

@@ -35,9 +35,12 @@ def group_intervals(measures: Sequence[Measure], groups: Integers) -> list[Inter
     distinct, rows = np.unique(groups, return_inverse=True)
     if len(distinct) < FEWEST_GROUPS:
         return [None] * len(measures)
-    sums = ([np.bincount(rows, column) for column in m.counts.T] for m in measures)
-    by_group = zip(map(np.column_stack, sums), measures, strict=True)
-    return list(intervals([Measure(counts, measure.formula) for counts, measure in by_group]))
+
+    def by_group(measure: Measure) -> Measure:
+        sums = np.column_stack([np.bincount(rows, column) for column in measure.counts.T])
+        return Measure(sums.astype(np.float64), measure.formula)
+
+    return list(intervals([by_group(measure) for measure in measures]))
 
 
 def weighted_interval(statistic: Callable[[Floats], Floats], groups: Integers) -> Interval:
@@ -67,7 +70,8 @@ def averaged(runs: Sequence[Measure]) -> Measure:
 
     def mean(sums: Floats) -> Floats:
         parts = zip(runs, np.hsplit(sums, len(runs)), strict=True)
-        return np.stack([run.formula(part) for run, part in parts]).sum(axis=0) / len(runs)
+        scores: Floats = np.mean([run.formula(part) for run, part in parts], axis=0)
+        return scores
 
     return Measure(np.hstack([run.counts for run in runs]), mean)
 

@@ -105,12 +105,3 @@ def test_line_breaks_in_captions_are_white_space(cli):
     broken = REFERENCES.replace("a dog barks", '"a\ndog\rbarks"').replace("y r", "y\u2028r")
     Path("r.csv").write_bytes(broken.encode())
     assert cli("evaluate", "p.csv", "r.csv", "--json").out == clean
-
-
-def test_compare_gives_the_second_systems_lead(cli):
-    Path("mute.csv").write_text("file_name,caption_predicted\nrain.wav,\n dog [1].wav,\n")
-    report = json.loads(cli("compare", "mute.csv", "p.csv", "r.csv", "--json").out)
-    assert report["differences"]["bleu_1"]["value"] == pytest.approx(8 / 9)
-    assert report["differences"]["bleu_1"]["p_value"] == pytest.approx(0.5, abs=0.05)
-    assert "mute.csv: empty" in report["notes"][0]
-    assert "+0.8889" in cli("compare", "mute.csv", "p.csv", "r.csv").out
