@@ -28,7 +28,7 @@ def find_audio(folder: str | Path, skipped: list[Path] | None = None) -> list[Pa
     """
     skipped = [] if skipped is None else skipped
     top = expand(folder)
-    found, entered, trees = [], set[Path](), [top]
+    found, entered, trees = list[Path](), set[Path](), [top]
     for tree in trees:  # links join the end of the list, so a folder goes by its own name
         if tree != top and top.resolve().is_relative_to(tree.resolve()):
             continue  # a link back up

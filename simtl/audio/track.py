@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -31,7 +32,7 @@ class Track:
     stream: av.AudioStream
     timed: bool
     reached: float = 0.0  # by the timestamps, which run ahead of the samples after a dropout
-    last_packet: av.Packet | None = None
+    last_packet: "av.Packet[Any] | None" = None
 
     def __iter__(self) -> Iterator[av.AudioFrame]:
         return self._with_silences() if self.timed else self._frames()
@@ -103,7 +104,7 @@ def frame_format(frame: av.AudioFrame) -> tuple[int, int, str]:
     return frame.sample_rate, frame.layout.nb_channels, frame.format.name
 
 
-def join_frames(frames: Iterator[av.AudioFrame]) -> Iterator[NDArray[np.float32]]:
+def join_frames(frames: Iterator[av.AudioFrame]) -> Iterator[NDArray[Any]]:
     """A codec's many small frames as arrays of (channels, BLOCK), and then the rest."""
     # The resampler only interleaves and converts to float: the rate and channels stay.
     interleaver, queue = av.AudioResampler("flt"), av.AudioFifo()

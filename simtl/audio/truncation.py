@@ -7,7 +7,7 @@ so their stated size in bytes is read here.
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import Any, BinaryIO, Literal
 
 import av
 from av.container import InputContainer
@@ -43,7 +43,7 @@ def stated_seconds(container: InputContainer, stream: av.AudioStream, path: Path
     return seconds if kind in STATE_A_TRACKS_DURATION else 0
 
 
-def is_flac_excerpt(container: InputContainer, last_packet: av.Packet | None) -> bool:
+def is_flac_excerpt(container: InputContainer, last_packet: "av.Packet[Any] | None") -> bool:
     """`ffmpeg -c copy` keeps the whole recording's length, but ends with a whole frame."""
     if format_name(container) != "flac" or last_packet is None:
         return False
