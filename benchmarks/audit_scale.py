@@ -1,4 +1,4 @@
-"""Time an audit of 50,000 clips whose fingerprints are cached, and check what it finds there.
+"""Time an audit of 50,000 clips, and a model's record of 40,000, and check what each finds.
 
     python benchmarks/audit_scale.py ESC50_MANIFEST WORK_FOLDER
 
@@ -10,6 +10,7 @@ copies of training clips.
 import json
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import time
@@ -22,6 +23,9 @@ from audit_planted import USUAL, disguised
 
 from simtl.audio import read_audio, write_audio
 from simtl.audit.cues import survey
+from simtl.data.identity import sound_digests
+from simtl.data.seen import SEEN_SKETCHES, Seen
+from simtl.encoders import AudioEncoder
 from simtl.manifest import read_manifest, write_manifest
 
 RATE, SEMITONES, COPIES = 8000, range(-12, 13), 200
@@ -52,14 +56,15 @@ def main(manifest, work):
     if not (work / "many.csv").exists():
         prepare(manifest, work)
     clips = read_manifest(work / "many.csv")
-    survey(clips)  # fills the cache
-    start, command = (
-        time.perf_counter(),
-        [sys.executable, "-m", "simtl", "audit", "many.csv", "--overwrite"],
-    )
+    start = time.process_time()
+    survey(clips)
+    print(f"decoding, unless cached: {time.process_time() - start:.0f} s of processor time")
+    shutil.rmtree(work / "cache/matches", ignore_errors=True)
+    command = [sys.executable, "-m", "simtl", "audit", "many.csv", "--overwrite"]
     output = subprocess.run([*command, "--json"], cwd=work, check=True, capture_output=True).stdout
-    seconds, usage = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
-    print(f"{len(clips):,} clips, whole command: {seconds:.1f} s, {usage.ru_maxrss / 2**20:.1f} GB")
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    seconds = usage.ru_utime + usage.ru_stime
+    print(f"{len(clips):,} clips, audit: {seconds:.0f} CPU s, {usage.ru_maxrss / 2**20:.1f} GB")
 
     details = json.loads(output)["leak_details"]
     pairs = {tuple(leak["paths"]) for leak in details if leak["kind"] != "same group"}
@@ -68,6 +73,19 @@ def main(manifest, work):
     }
     others = {name for pair in pairs - copies for name in pair}
     print(f"{len(pairs & copies)} of {COPIES} copies found; {len(others)} clips in other pairs")
+
+    train, test = ([clip for clip in clips if clip.split == split] for split in ("train", "test"))
+    sound_digests(clips)  # fills the cache, as training does
+    start = time.process_time()
+    Seen().adding(AudioEncoder(), train).save(work)
+    made, size = time.process_time(), (work / SEEN_SKETCHES).stat().st_size
+    named = {clip.name for clip, use in zip(test, Seen.load(work).copies(test), strict=True) if use}
+    planted = {copy for _, copy in copies}
+    print(
+        f"sketches of {len(train):,} clips: {size / 1e6:.1f} MB, made in {made - start:.0f} s. "
+        f"Of {len(test):,} test clips they name {len(named & planted)} copies and "
+        f"{len(named - planted)} others, in {time.process_time() - made:.0f} s"
+    )
 
 
 if __name__ == "__main__":

@@ -101,7 +101,8 @@ def _band_powers(chunks: Iterable[Samples]) -> Iterator[Samples]:
     for chunk in chain(chunks, [silence]):
         pending = np.concatenate([pending, chunk])
         for block in power_spectra(pending, FFT, HOP) if len(pending) >= FFT else ():
-            yield np.add.reduceat(block, EDGES, axis=1)[:, :-1] / np.diff(EDGES).astype(np.float32)
+            sums = np.add.reduceat(block, EDGES, axis=1)[:, :-1]
+            yield np.divide(sums, np.diff(EDGES), dtype=np.float32)
             pending = pending[len(block) * HOP :]
 
 

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,17 +10,11 @@ import numpy as np
 from simtl.audit.shift import correct_posteriors, covariate_prior, equal_error_rate, estimate_prior
 from simtl.audit.subjects import ProbeSubject, Subject
 from simtl.data.leaks import side_order
-from simtl.errors import SimtlError, some_of
-from simtl.manifest import Clip, read_table
-from simtl.manifest.columns import PATH_COLUMNS, audiocaps_name
+from simtl.manifest import Clip
 from simtl.manifest.folds import group_numbers
-from simtl.manifest.layouts import FILE_COLUMNS, as_manifest, find_table
-from simtl.manifest.table import column_name
 from simtl.metrics.intervals import Interval, group_intervals
 from simtl.metrics.measure import Floats, Measure
 
-DOMAIN = "domain"
-KEY_COLUMNS = (*PATH_COLUMNS, "youtube_id", *FILE_COLUMNS)
 LABEL_SHIFT = "each class sounds as it did in training, and only the classes' shares have changed"
 
 
@@ -47,23 +40,6 @@ class Prior:
     score: float | None  # before and after the correction, if there are labels
     corrected_score: float | None
     corrected_posteriors: dict[str, list[float]] | None  # by path, if there are no labels
-
-
-def read_domains(manifest: Path, clips: Sequence[Clip], column: str | None) -> dict[Path, str]:
-    """Each clip's cell in `column`; by default, in the column `domain` if there is one."""
-    table = as_manifest(read_table(find_table(manifest), KEY_COLUMNS))
-    wanted, names = column_name(column or DOMAIN), table.first_of(PATH_COLUMNS)
-    if wanted not in table.columns:
-        if column is None:
-            return {}
-        raise SimtlError(f"{manifest} has no column {column}: choose {some_of(table.columns, 12)}")
-    cells: dict[str, str] = {}
-    for row in table.rows:
-        name = row.cells[names] if names else f"{audiocaps_name(row)}.wav"
-        if (cell := row.cells[wanted].strip()) and cells.setdefault(name, cell) != cell:
-            both = f"{wanted} {cells[name]} and {wanted} {cell}"
-            raise SimtlError(f"{table.at(row)}: {name} is in both {both}; keep it in one")
-    return {clip.path: cells[clip.name] for clip in clips if clip.name in cells}
 
 
 def scores_by(

@@ -8,7 +8,6 @@ from typing import Any
 
 from simtl.audio import find_audio
 from simtl.audit.cues import Recording, survey
-from simtl.audit.domains import read_domains
 from simtl.audit.findings import draw_findings
 from simtl.audit.passport import UNKNOWN, passport
 from simtl.audit.results import Audit, LeakedPair
@@ -18,7 +17,7 @@ from simtl.audit.trial import FEWEST_CLIPS, try_model
 from simtl.data.leaks import leaks_across
 from simtl.errors import SimtlError
 from simtl.files import expand
-from simtl.manifest import Clip, read_manifest
+from simtl.manifest import Clip, read_column, read_manifest
 from simtl.metrics.intervals import FEWEST_GROUPS
 
 PathLike = str | os.PathLike[str]
@@ -33,6 +32,8 @@ def audit(
     against: Sequence[PathLike] = (),
     unlabelled: PathLike | None = None,
     clips: int = 200,
+    clip_column: str | None = None,
+    caption_column: str | None = None,
     **loading: Any,
 ) -> Audit:
     """Audit a manifest, and a model's score on it.
@@ -43,13 +44,16 @@ def audit(
     """
     if clips and clips < FEWEST_CLIPS:
         raise SimtlError(f"cannot intervene on {clips} clips: ask for {FEWEST_CLIPS} or more, or 0")
-    listed = {os.fspath(source): read_manifest(Path(source)) for source in (manifest, *against)}
+    listed = {
+        os.fspath(source): read_manifest(Path(source), clip_column, caption_column)
+        for source in (manifest, *against)
+    }
     name = os.fspath(manifest)
     if (total := sum(map(len, listed.values()))) > MOST_CLIPS:
         raise SimtlError(
             f"{name}: {total:,} clips are too many; audit up to {MOST_CLIPS:,} at once"
         )
-    domains = read_domains(Path(manifest), listed[name], by)
+    domains = read_column(Path(manifest), by or "domain", by is not None, clip_column)
     subject = None if model is None else open_subject(model, **loading)
     if unlabelled is not None and not isinstance(subject, ProbeSubject):
         raise SimtlError(f"the class prior of {unlabelled} needs a probe: give one with --model")

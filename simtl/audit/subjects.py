@@ -77,7 +77,9 @@ class CaptionerSubject:
         return caption_cached(self.model.generator, cache, track(clips, "Captioning"))
 
     def predict(self, waves: Sequence[Samples]) -> list[str]:
-        return [caption.text for caption in self.model.caption(waves, self.sample_rate)]
+        # As for files, the model itself answers, even where `caption` would say "silence".
+        frames = self.model.features(waves, self.sample_rate)
+        return [found[0][0] for found in self.model.generator.generate(frames)]
 
     def score(self, outputs: Sequence[str], clips: Sequence[Clip]) -> Measure:
         return evaluate(outputs, [clip.captions for clip in clips], ["cider_d"]).measures["cider_d"]

@@ -7,13 +7,14 @@ import typer
 
 from simtl.cli import model_options as options
 from simtl.cli.scores import JsonOption
+from simtl.cli.table_options import CaptionColumnOption, ClipColumnOption
 from simtl.progress import note, printable
 
 MOST_NAMED = 10  # unreadable files; the report has more
 
 
 def audit(
-    manifest: Annotated[Path, typer.Argument(help="A CSV file with a path column.")],
+    manifest: Annotated[Path, typer.Argument(help="A manifest, or a dataset's folder.")],
     model: Annotated[
         str | None,
         typer.Option(help="A captioner's or a probe's folder, builtin, or a Hugging Face id."),
@@ -33,6 +34,8 @@ def audit(
         Path | None, typer.Option(help="A folder or manifest whose class prior is wanted.")
     ] = None,
     clips: Annotated[int, typer.Option(min=0, help="Intervene on up to this many clips.")] = 200,
+    clip_column: ClipColumnOption = None,
+    caption_column: CaptionColumnOption = None,
     as_json: JsonOption = False,
     device: options.DeviceOption = "auto",
     precision: options.PrecisionOption = "auto",
@@ -50,6 +53,8 @@ def audit(
         against=against or (),
         unlabelled=unlabelled,
         clips=clips,
+        clip_column=clip_column,
+        caption_column=caption_column,
         device=device,
         precision=precision,
         encoder_weights=encoder_weights,

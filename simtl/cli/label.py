@@ -10,6 +10,7 @@ import typer
 
 from simtl.cli import model_options as options
 from simtl.cli.failures import Failures
+from simtl.cli.table_options import ClipColumnOption
 from simtl.errors import SimtlError
 from simtl.files import check_output, save_output
 from simtl.progress import printable, track
@@ -23,7 +24,9 @@ Rows = list[tuple[list[float], list[float]]]  # a window's start and end, or not
 
 
 def label(
-    paths: Annotated[list[Path], typer.Argument(help="Audio or video files, or folders of them.")],
+    paths: Annotated[
+        list[Path], typer.Argument(help="Audio or video files, folders or manifests.")
+    ],
     model: Annotated[
         Path, typer.Option("--model", help="DIR/model of `simtl probe -o DIR`.", metavar="DIR")
     ],
@@ -43,6 +46,7 @@ def label(
     join: Annotated[
         str | None, typer.Option(help="mean, max or vote. By default, as scored.")
     ] = None,
+    clip_column: ClipColumnOption = None,
     device: options.DeviceOption = "auto",
     precision: options.PrecisionOption = "auto",
     encoder_weights: options.WeightsOption = None,
@@ -53,8 +57,8 @@ def label(
         raise SimtlError(f"unknown format '{form}': choose one of {', '.join(FORMATS)}")
     output = output and check_output(output, overwrite)
 
-    from simtl.captioning.memory import Memory
-    from simtl.captioning.recordings import find_recordings, short_names
+    from simtl.captioning.cache import ResultCache
+    from simtl.captioning.recordings import name_recordings
     from simtl.manifest.writing import write_rows
     from simtl.probe import load_probe
 
@@ -65,23 +69,23 @@ def label(
     probe.cached = False  # new files are encoded once
 
     failures, table, labelled = Failures(), io.StringIO(), 0
-    files, stream = find_recordings(paths, failures.add), table if output else sys.stdout
+    names = name_recordings(paths, failures.add, clip_column)
+    files, stream = list(names), table if output else sys.stdout
     # A job that writes a file caches its results, so that it can be stopped and run again.
     identity = [probe.config(), repr(probe.hardware), timeline]
-    memory = Memory("labels", identity, probe.reader, files) if output else None
+    cache = ResultCache("labels", identity, probe.reader, files) if output else None
     if form == "csv":
         write_rows([["file_name", *["start", "end"] * timeline, "label", "probability"]], stream)
-    shown = track(files, "Labelling") if output else files
-    for name, file in zip(short_names(files), shown, strict=True):
+    for file in track(files, "Labelling") if output else files:
         try:
-            saved = memory.recall(file) if memory else None
+            saved = cache.get(file) if cache else None
             rows = json.loads(saved) if saved else _predict(probe, file, timeline)
         except SimtlError as error:
             failures.add(error)
             continue
-        if memory and not saved:
-            memory.keep(file, json.dumps(rows).encode())
-        _write(probe, name, rows, form, stream)
+        if cache and not saved:
+            cache.put(file, json.dumps(rows).encode())
+        _write(probe, names[file], rows, form, stream)
         labelled += 1
     if output and labelled:  # a job that failed altogether must not empty a good file
         save_output(output, table.getvalue(), overwrite)

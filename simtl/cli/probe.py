@@ -10,6 +10,7 @@ import typer
 from simtl.cli import model_options as options
 from simtl.cli.check import MANIFEST_HELP
 from simtl.cli.scores import JsonOption, figure, print_notes, print_table, span
+from simtl.cli.table_options import ClipColumnOption
 from simtl.errors import SimtlError
 from simtl.progress import note
 
@@ -73,6 +74,7 @@ def probe(
         typer.Option("--output", "-o", help="A folder for recall, pictures, vectors and a model."),
     ] = None,
     overwrite: options.OverwriteOption = False,
+    clip_column: ClipColumnOption = None,
     as_json: JsonOption = False,
     device: options.DeviceOption = "auto",
     precision: options.PrecisionOption = "auto",
@@ -120,7 +122,7 @@ def probe(
     }
     if output:
         check_folder(output, recipes, overwrite)
-    task = read_task(manifest, split, fold, settings.seed, drop_unreadable)
+    task = read_task(manifest, split, fold, settings.seed, drop_unreadable, clip_column)
     comparison = Comparison(task, recipes, settings, hardware)
     if as_json:
         print(json.dumps(summary(comparison), indent=2), flush=True)

@@ -55,10 +55,11 @@ def read_task(
     fold: str | None = None,
     seed: int = 0,
     drop_unreadable: bool = False,
+    clip_column: str | None = None,
 ) -> Task:
     """Every check that needs no model. `split` or `fold` names the only part to score."""
     require_extra("probe", "librosa", "matplotlib", "scipy", "threadpoolctl", "tensorly")
-    listed = read_manifest(manifest)
+    listed = read_manifest(manifest, clip_column)
     try:
         return _task(listed, split, fold, seed, drop_unreadable)
     except SimtlError as error:

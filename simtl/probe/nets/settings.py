@@ -88,7 +88,7 @@ def read_experiment(name: str | Path | None, overrides: Sequence[str] = ()) -> N
     try:
         return NetSettings.from_dict(saved | changes)
     except InvalidSetting as error:
-        source = " ".join(filter(None, [name and str(name), *overrides]))
+        source = " ".join(filter(None, [str(name or ""), *overrides]))
         raise InvalidSetting(f"{source}: {error}") from None
 
 
