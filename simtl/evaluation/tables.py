@@ -120,6 +120,7 @@ def as_latex(comparison: Comparison, notes: Sequence[str]) -> str:
         *(f"% {printable(note)}" for note in notes),
         r"\begin{table*}",
         r"\centering",
+        r"\setlength{\belowcaptionskip}{4pt}",
         rf"\caption{{{legend(comparison, style)}}}",
         r"\providecommand{\resizebox}[3]{#3}",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",

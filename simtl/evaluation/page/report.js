@@ -91,6 +91,9 @@ const searchable = (text) =>
     .replace(/[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}]/gu, " $& ")
     .replace(/[^\p{L}\p{M}\p{N}]+/gu, " ").trimEnd();
 
+const known = new Map();
+const remembered = (text) => known.get(text) ?? known.set(text, searchable(text)).get(text);
+
 function filter() {
   const chosen = data.systems[system.value];
   const typed = word.value.trim().toLowerCase();
@@ -107,7 +110,7 @@ function filter() {
     ],
   }[where.value];
   const wanted = searchable(typed);
-  return (clip) => texts(clip).some((text) => searchable(text).includes(wanted));
+  return (clip) => texts(clip).some((text) => remembered(text).includes(wanted));
 }
 
 // Smaller keys come first. A change is from the first system; the first's own is from the last.
@@ -133,8 +136,10 @@ function update() {
   const key = sortKey();
   matches = [...data.clips.keys()].filter(filter()).sort((a, b) => key(a) - key(b));
   byId("count").value = `${number(matches.length)} of ${number(data.clips.length)} clips`;
+  const scrolled = byId("clips").getBoundingClientRect().top < 0;
   byId("clips").replaceChildren();
   showMore();
+  if (scrolled) byId("clips").scrollIntoView();
 }
 
 drawScores();
