@@ -73,7 +73,11 @@ def save_checkpoint(
 
 
 def save_config(checkpoint: Checkpoint, folder: Path) -> None:
-    save_text(folder / CARD, model_card(checkpoint.config))
+    parameters = checkpoint.model.named_parameters()
+    learned = sum(
+        p.numel() for n, p in parameters if not n.startswith("twin.") and ".lora_" not in n
+    )
+    save_text(folder / CARD, model_card(checkpoint.config, {"learned": learned}))
     save_text(folder / CONFIG, json.dumps(asdict(checkpoint.config), indent=2) + "\n")
 
 

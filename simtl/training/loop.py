@@ -23,7 +23,7 @@ from simtl.training import state
 from simtl.training.batches import Batches
 from simtl.training.logs import Logs
 from simtl.training.objective import Objective
-from simtl.training.optimiser import lr_factor, make_optimiser
+from simtl.training.optimiser import lr_factor, make_optimiser, take_step
 from simtl.training.processes import Processes
 from simtl.training.run_folder import RunFolder
 from simtl.training.self_critical import SelfCritical
@@ -130,12 +130,7 @@ class Trainer:
             factor = self.settings.scst.lr
         for group in self.optimiser.param_groups:
             group["lr"] = group["peak_lr"] * factor
-        parameters = [p for group in self.optimiser.param_groups for p in group["params"]]
-        values = losses | {"grad_norm": nn.utils.clip_grad_norm_(parameters, self.plan.clip)}
-        self.optimiser.step()
-        self.optimiser.zero_grad()
-        self.model.merge_twin(self.plan.alpha)
-
+        values = losses | {"grad_norm": take_step(self.model, self.optimiser, self.plan)}
         numbers = torch.stack(list(values.values())).tolist()  # the step's only wait for a GPU
         row = dict(zip(values, numbers, strict=True))
         if not math.isfinite(row["grad_norm"]):

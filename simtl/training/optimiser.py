@@ -3,7 +3,7 @@
 import math
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from simtl.model import SimTLNet
 from simtl.training.settings import TrainSettings
@@ -32,6 +32,16 @@ def make_optimiser(
         lr = own_lr or settings.lr
         groups.append({"name": name, "params": learning, "lr": lr, "peak_lr": lr})
     return torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True)
+
+
+def take_step(model: SimTLNet, optimiser: torch.optim.Optimizer, settings: TrainSettings) -> Tensor:
+    """Clip, step, and merge the twins. Returns the gradient's norm before clipping."""
+    parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
+    norm = nn.utils.clip_grad_norm_(parameters, settings.clip, foreach=True)
+    optimiser.step()
+    optimiser.zero_grad()
+    model.merge_twin(settings.alpha)
+    return norm
 
 
 def lr_factor(epoch: float, cycle_epochs: float, warmup_epochs: float = 0) -> float:
