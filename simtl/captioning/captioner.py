@@ -25,7 +25,8 @@ from simtl.captioning.search import Embedded, index, rank
 from simtl.captioning.timeline import Timed, merge, process_windows
 from simtl.captioning.windows import Windowing
 from simtl.captioning.workers import Workers
-from simtl.checkpoint import Checkpoint, DecodingConfig, normalise
+from simtl.checkpoint import Checkpoint
+from simtl.decoding import DecodingConfig
 from simtl.encoders import (
     AudioEncoder,
     Frames,
@@ -36,6 +37,7 @@ from simtl.encoders import (
 )
 from simtl.errors import SimtlError
 from simtl.files import expand
+from simtl.metrics import normalise
 from simtl.model import SimTLNet
 
 PathLike: TypeAlias = str | os.PathLike[str]

@@ -1,21 +1,14 @@
 """Opening a trained model from a folder or the Hugging Face hub."""
 
 import os
-import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from simtl.captioning.captioner import Captioner, PathLike
-from simtl.checkpoint import load_checkpoint, read_config
-from simtl.checkpoint.folder import CONFIG, SEEN_AUDIO, TOKENIZER, WEIGHTS
+from simtl.checkpoint import open_checkpoint
 from simtl.encoders import load_audio_encoder, reopen_encoder
-from simtl.encoders.hub import model_file
 from simtl.errors import SimtlError
-from simtl.files import expand
 from simtl.hardware import choose_hardware
-
-HUB_ID = re.compile(r"(\w[\w.-]*)/\w[\w.-]*", re.ASCII)
 
 
 def load(
@@ -41,7 +34,7 @@ def load(
     if beams is not None and str(changes.setdefault("beams", beams)) != str(beams):
         raise SimtlError(f"beams is given as {beams} and as {changes['beams']}: give it once")
     hardware = choose_hardware(device, precision)
-    checkpoints = [load_checkpoint(_locate(name)) for name in names]
+    checkpoints = [open_checkpoint(name) for name in names]
     folder, settings = names[0], checkpoints[0].config.decoding
     if changes:
         settings = settings.updated(changes, "decoding.")
@@ -63,15 +56,3 @@ def load(
     )
     text_weights = None if text_encoder is None else os.fspath(text_encoder)
     return Captioner(checkpoints, encoder, settings, text_weights, accelerate)
-
-
-def _locate(model: PathLike) -> Path:
-    named = isinstance(model, str) and HUB_ID.fullmatch(model)
-    # A slip in "checkpoints/run" must not fetch a stranger's model.
-    if not named or Path(named[1]).exists():
-        return expand(model)
-    snapshot = model_file(named[0], CONFIG).parent
-    read_config(snapshot)  # another kind of model is refused before its weights are fetched
-    for name in (TOKENIZER, SEEN_AUDIO, WEIGHTS):
-        model_file(named[0], name, revision=snapshot.name)  # all of one commit
-    return snapshot

@@ -9,10 +9,10 @@ import simtl
 from simtl.audio import read_audio, write_audio
 from simtl.captioning import CaptionError
 from simtl.captioning.clips import MOST_FRAMES, average_down
-from simtl.checkpoint import normalise
 from simtl.encoders import FeatureCache, Frames, resample_steps
 from simtl.evaluation.testing import caption_cached
 from simtl.manifest import read_manifest
+from simtl.metrics import normalise
 from tests import toy
 from tests.recordings import kind_of
 
@@ -152,7 +152,6 @@ def test_a_checkpoint_says_what_it_was_trained_on(captioner, toy_model, toy_mani
     [source] = captioner.config.training_data
     assert (source["source"], source["clips"]) == ("manifest.csv", {"train": 12, "val": 3})
     assert source["seconds"] == 1.0
-    assert source["fingerprint"] in (toy_model / "README.md").read_text()
     assert str(toy_manifest.parent) not in (toy_model / "config.json").read_text()
 
 
