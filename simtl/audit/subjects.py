@@ -3,6 +3,8 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -61,7 +63,7 @@ class CaptionerSubject:
 
     @property
     def seen(self) -> Seen:
-        return Seen(self.model.checkpoint.seen_audio)
+        return reduce(or_, (checkpoint.seen for checkpoint in self.model.checkpoints))
 
     def reference(self, clip: Clip) -> str:
         return clip.captions[0] if clip.captions else ""

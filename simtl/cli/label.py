@@ -12,7 +12,8 @@ from simtl.cli import model_options as options
 from simtl.cli.failures import Failures
 from simtl.cli.table_options import ClipColumnOption
 from simtl.errors import SimtlError
-from simtl.files import check_output, save_output
+from simtl.files import check_output, expand, save_output
+from simtl.files.digests import file_digests
 from simtl.progress import printable, track
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ def label(
     from simtl.captioning.cache import ResultCache
     from simtl.captioning.recordings import name_recordings
     from simtl.manifest.writing import write_rows
-    from simtl.probe import load_probe
+    from simtl.probe.model import WEIGHTS, load_probe
 
     probe = load_probe(model, device=device, precision=precision, encoder_weights=encoder_weights)
     if window is None and timeline and probe.window is None:
@@ -72,7 +73,12 @@ def label(
     names = name_recordings(paths, failures.add, clip_column)
     files, stream = list(names), table if output else sys.stdout
     # A job that writes a file caches its results, so that it can be stopped and run again.
-    identity = [probe.config(), repr(probe.hardware), timeline]
+    identity = [
+        probe.config(),
+        file_digests([expand(model) / WEIGHTS]),
+        repr(probe.hardware),
+        timeline,
+    ]
     cache = ResultCache("labels", identity, probe.reader, files) if output else None
     if form == "csv":
         write_rows([["file_name", *["start", "end"] * timeline, "label", "probability"]], stream)

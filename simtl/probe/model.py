@@ -1,6 +1,5 @@
 """A trained classifier, and its folder. Nothing in it is a pickle."""
 
-import hashlib
 import json
 import os
 from collections.abc import Sequence
@@ -12,13 +11,13 @@ from typing import Any, Self
 import numpy as np
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load, save
 
 from simtl.audio import Samples, half_overlap_spans, prepare_samples, read_audio
+from simtl.checkpoint.weights import load_weights, save_weights
 from simtl.data.seen import SEEN_FILES, Seen
 from simtl.encoders import AudioEncoder, FeatureCache, Frames, reopen_encoder
 from simtl.errors import SimtlError
-from simtl.files import atomic, expand, save_text
+from simtl.files import expand, save_text
 from simtl.hardware import Hardware, choose_hardware
 from simtl.manifest import Clip
 from simtl.metrics.measure import Floats
@@ -155,15 +154,10 @@ class ProbeModel:
             "multi_label": self.multi_label,
             "prior": self.prior.tolist(),
             "history": self.history,
-            "weights_sha256": hashlib.sha256(self._weights_file()).hexdigest(),
         }
 
-    def _weights_file(self) -> bytes:
-        return save({name: tensor.contiguous() for name, tensor in self.weights.items()})
-
     def save(self, folder: Path) -> None:
-        with atomic(folder / WEIGHTS) as scratch:
-            scratch.write_bytes(self._weights_file())
+        save_weights(self.weights, folder / WEIGHTS)
         self.seen.save(folder)
         save_text(folder / CONFIG, json.dumps(self.config(), indent=2) + "\n")
 
@@ -201,10 +195,6 @@ def _read(folder: Path, hardware: Hardware, encoder_weights: str | None) -> Prob
     config = json.loads((folder / CONFIG).read_bytes())
     if config["format_version"] > FORMAT_VERSION:
         raise SimtlError(f"{folder} was written by a newer simtl: upgrade this one")
-    weights = (folder / WEIGHTS).read_bytes()
-    # Probes of 0.2.0 have no checksum.
-    if config.get("weights_sha256") not in (None, hashlib.sha256(weights).hexdigest()):
-        raise ValueError(f"{WEIGHTS} does not match the checksum in {CONFIG}")
     saved, settings = config["recipe"], ProbeSettings.from_dict(config["settings"])
     net = saved["net"] and NetSettings(**saved["net"])
     recipe = Recipe(
@@ -221,7 +211,7 @@ def _read(folder: Path, hardware: Hardware, encoder_weights: str | None) -> Prob
         [str(name) for name in config["classes"]],
         config["multi_label"],
         np.array(config["prior"], float),
-        load(weights),
+        load_weights(folder / WEIGHTS),
         Seen.load(folder),
         config["history"],
         encoder,

@@ -36,7 +36,7 @@ class LinearSettings(Checked):
 
 @dataclass
 class TensorSettings(Checked):
-    ranks: list[int] = setting(RANKS, "The ranks to choose from.", 1, 100)  # noqa: RUF009
+    ranks: list[int] = setting(RANKS, "The ranks to choose from.", 1, 100)
     steps: int = setting(8, "The steps that an encoder's frames are resampled to.", 1, 128)
 
     def check(self) -> None:

@@ -182,7 +182,7 @@ def test_weights_whose_second_half_is_zeros_are_refused(saved, tmp_path):
     file = shutil.copytree(saved, tmp_path / "model") / "model.safetensors"
     half = file.stat().st_size // 2
     file.write_bytes(file.read_bytes()[:-half] + bytes(half))
-    with pytest.raises(SimtlError, match="does not match the checksum"):
+    with pytest.raises(SimtlError, match="does not match its checksum"):
         load_probe(tmp_path / "model")
 
 
