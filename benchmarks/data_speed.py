@@ -6,21 +6,21 @@ The folders need only the caption files. Empty files stand in for all of AudioCa
 these commands find and never open.
 """
 
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from simtl.data import prepare_audiocaps
 
 
 def timed(title: str, *arguments: object) -> None:
-    """A whole process, start-up included."""
-    command, start = [sys.executable, "-m", "simtl", "data"], time.perf_counter()
+    """Processor time of a whole process, start-up included."""
+    command, start = [sys.executable, "-m", "simtl", "data"], sum(os.times()[2:4])
     subprocess.run([*command, *map(str, arguments)], check=True, capture_output=True)
-    print(f"{title}: {time.perf_counter() - start:.1f} s", flush=True)
+    print(f"{title}: {sum(os.times()[2:4]) - start:.1f} s", flush=True)
 
 
 def main(clotho: Path, audiocaps: Path) -> None:

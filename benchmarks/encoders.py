@@ -1,10 +1,9 @@
-"""Each audio encoder beside its upstream code, from waveform to frames, on 10 s clips.
+"""Each audio encoder's time on one core, from waveform to frames, on a 10 s clip.
 
-Upstream runs in fp32, one clip at a time and as one batch; its faster way is the baseline.
-It needs the oracles' environment:
+    python benchmarks/encoders.py [NAME...]
 
-    scripts/parity encoders
-    .venv-parity/bin/python benchmarks/encoders.py [NAME...]
+"plain" is fp32 with `accelerate=False`. Weights are seeded, but for Whisper's. With --upstream, in
+the environment that `scripts/parity encoders` builds, the authors' own code is timed too.
 """
 
 import argparse
@@ -12,55 +11,56 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "parity"))
+from simtl.encoders import load_audio_encoder
+from simtl.hardware import choose_hardware
 
-import encoders_upstream as upstream
-
-from simtl.encoders import encode_audio, load_audio_encoder
-from simtl.hardware import Hardware, choose_hardware
+NAMES = ("htsat", "clap", "cnn14", "convnext", "whisper", "wav2vec2", "hubert")
+MODES = {"plain": "fp32", "fp32": "fp32", "bf16": "bf16", "int8": "int8"}
 
 
-def fastest(*ways: Callable[[], object], repeats: int) -> list[float]:
-    """Each way's best time, taking turns so that all meet the same machine."""
-    best = [float("inf")] * len(ways)
+def fastest(ways: dict[str, Callable[[], object]], repeats: int) -> dict[str, float]:
+    """Each way's least processor time, taking turns so that all meet the same machine."""
+    best = dict.fromkeys(ways, float("inf"))
     for _ in range(repeats):
-        for index, way in enumerate(ways):
-            start = time.perf_counter()
+        for name, way in ways.items():
+            start = time.process_time()
             way()
-            best[index] = min(best[index], time.perf_counter() - start)
+            best[name] = min(best[name], time.process_time() - start)
     return best
 
 
 @torch.no_grad()
-def compare(name: str, hardware: Hardware, clips: int, repeats: int) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        theirs = upstream.AUDIO[name](Path(folder))
-        ours = load_audio_encoder(name, hardware, theirs.weights)
-    waves = 0.1 * torch.randn(clips, 10 * ours.sample_rate)
-    seconds = fastest(
-        lambda: [theirs.frames(wave[None]) for wave in waves],
-        lambda: theirs.frames(waves),
-        lambda: list(encode_audio(ours, list(waves.numpy()))),
-        repeats=repeats,
-    )
-    times = "".join(f"{1000 * each / clips:12.0f}" for each in seconds)
-    print(f"{name:10}{times}{min(seconds[:2]) / seconds[2]:7.1f}x", flush=True)
+def compare(name: str, with_upstream: bool, repeats: int) -> None:
+    ways: dict[str, Callable[[], object]] = {}
+    for mode, precision in MODES.items():
+        weights, hardware = (
+            None if name == "whisper" else "random",
+            choose_hardware("cpu", precision),
+        )
+        encoder = load_audio_encoder(name, hardware, weights, accelerate=mode != "plain")
+        wave = 0.1 * torch.randn(10 * encoder.sample_rate)
+        ways[mode] = partial(encoder.encode, wave.numpy())
+    if with_upstream:
+        sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "parity"))
+        from encoders_upstream import AUDIO
+
+        with tempfile.TemporaryDirectory() as folder:
+            ways["upstream"] = partial(AUDIO[name](Path(folder)).frames, wave[None])
+    times = (f"{mode} {1000 * seconds:.0f} ms" for mode, seconds in fastest(ways, repeats).items())
+    print(f"{name}: {', '.join(times)}", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(upstream.AUDIO))
-    parser.add_argument("--clips", type=int, default=2)
-    parser.add_argument("--repeats", type=int, default=2)
-    parser.add_argument("--precision", default="auto")
+    parser.add_argument("names", nargs="*", default=NAMES)
+    parser.add_argument("--upstream", action="store_true")
+    parser.add_argument("--repeats", type=int, default=4)
     args = parser.parse_args()
-    hardware = choose_hardware("cpu", args.precision)
-    print(
-        f"ms a clip {'upstream':>12}{'batched':>12}{'ours ' + hardware.precision:>12}{'ratio':>8}"
-    )
+    torch.set_num_threads(1)
     for name in args.names:
-        compare(name, hardware, args.clips, args.repeats)
+        compare(name, args.upstream, args.repeats)

@@ -14,9 +14,10 @@ from torch import Tensor, nn
 from simtl.audio import Samples, read_audio
 from simtl.audio.mel import SpecAugment
 from simtl.encoders.frames import Frames, join_frames, resample_steps
-from simtl.encoders.packing import pack
 from simtl.encoders.windows import Window, augment_each, cut_windows, in_batches
 from simtl.errors import SimtlError, attempt
+from simtl.fast import accelerate
+from simtl.fast.convolutions import prepare_convolutions
 from simtl.files.digests import file_digests
 from simtl.hardware import Hardware
 from simtl.manifest import Clip
@@ -59,7 +60,8 @@ class AudioEncoder(nn.Module):
     def prepare(self) -> None:
         """Swap in faster layers, once the weights are on `hardware`'s device."""
         if self.packable:
-            pack(self, self.hardware)
+            accelerate(self, self.hardware.int8)
+            prepare_convolutions(self, self.hardware.dtype)
 
     def pad(self, wave: Tensor) -> Tensor:
         missing = round(self.shortest_seconds * self.sample_rate) - len(wave)
@@ -104,9 +106,6 @@ class AudioEncoder(nn.Module):
     def encode_stream(self, chunks: Iterable[Samples]) -> Iterator[Frames]:
         """A recording of any length, a window at a time. Joined, the frames are `encode`'s."""
         return self._encode_windows(self._windows(chunks, None))
-
-    def hear(self, samples: Samples, seed: int | None = None) -> Frames:
-        return self.encode(samples, seed)
 
     def _windows(self, chunks: Iterable[Samples], seed: int | None) -> Iterator[Window]:
         size, spare = (

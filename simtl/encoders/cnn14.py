@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from simtl.encoders.audioset import AudioSetEncoder
-from simtl.encoders.convolutions import fast_convolution
 from simtl.encoders.weights import download
+from simtl.fast.convolutions import fast_convolution
 
 URL = "https://zenodo.org/records/3987831/files/Cnn14_mAP%3D0.431.pth?download=1"
 CHECKSUM = "sha256:0dc499e40e9761ef5ea061ffc77697697f277f6a960894903df3ada000e34b31"

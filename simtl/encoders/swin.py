@@ -4,6 +4,8 @@ Names follow the original checkpoint. It equals transformers' `ClapAudioModel`, 
 seconds to import, and rebuilds its masks and copies its tokens several times in every block.
 """
 
+from typing import cast
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -89,8 +91,8 @@ class Block(nn.Module):
         self.attn.lay_out(MASKED * (apart if shift else apart[:1]))
 
     def forward(self, x: Tensor) -> Tensor:
-        seen = self.attn(self.norm1(x).index_select(1, self.order))
-        x = x.add(seen.index_select(1, self.back))
+        attended = self.attn(self.norm1(x).index_select(1, self.order))
+        x = x.add(attended.index_select(1, self.back))
         return x.add_(self.mlp["fc2"](F.gelu(self.mlp["fc1"](self.norm2(x)))))
 
 
@@ -115,5 +117,5 @@ class Attention(nn.Module):
         offsets = self.offsets
         if len(offsets) not in (1, len(q)):
             offsets = offsets.repeat(len(x), 1, 1, 1)
-        seen = F.scaled_dot_product_attention(q, k, v, offsets)
-        return self.proj.forward(seen.transpose(1, 2).reshape(x.shape))
+        attended = F.scaled_dot_product_attention(q, k, v, offsets)
+        return cast(Tensor, self.proj(attended.transpose(1, 2).reshape(x.shape)))

@@ -10,9 +10,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from simtl import fast
 from simtl.encoders.frames import Frames
 from simtl.encoders.hub import WEIGHT_FILES, from_pretrained, load_model, model_file, read_config
-from simtl.encoders.packing import pack
 from simtl.encoders.store import FrameStore, NotCached
 from simtl.encoders.weights import file_weights_digest, fingerprint
 from simtl.errors import SimtlError
@@ -43,8 +43,8 @@ class TextEncoder:
         self.width: int = model.config.hidden_size
         self.model = model.get_encoder() if model.config.is_encoder_decoder else model
         self.model.to(hardware.device)
-        if accelerate and model.config.model_type in ("t5", "bert"):
-            pack(self.model, hardware)
+        if accelerate:
+            fast.accelerate(self.model, hardware.int8)
 
         # Given a folder without a vocabulary, transformers makes up an empty tokenizer.
         vocabulary = model_file(source, "tokenizer.json", "vocab.txt", "spiece.model", "vocab.json")

@@ -1,6 +1,7 @@
 """Whisper's encoder, run on the clip's true length instead of a padded 30 s."""
 
 from functools import partial
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -44,7 +45,7 @@ class Whisper(AudioEncoder):
         decibels = self.mel(waves)[:, :-1]
         mel = decibels.maximum(decibels.amax((1, 2), keepdim=True) - 80) / 40 + 1
         unmasked = augment(torch.ones_like(mel)).bool()  # each row is filled with its own mean
-        return self.network.forward(mel.where(unmasked, mel.mean((1, 2), keepdim=True)))
+        return cast(Tensor, self.network(mel.where(unmasked, mel.mean((1, 2), keepdim=True))))
 
 
 class Network(nn.Module):
@@ -59,7 +60,7 @@ class Network(nn.Module):
     def forward(self, mel: Tensor) -> Tensor:
         x = F.gelu(self.conv2(F.gelu(self.conv1(mel.mT)))).mT  # (batch, frames / 2, width)
         x = x.contiguous() + self.embed_positions.weight[: x.shape[1]]
-        return self.layer_norm.forward(self.layers(x))
+        return cast(Tensor, self.layer_norm(self.layers(x)))
 
 
 class Layer(nn.Module):

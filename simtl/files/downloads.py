@@ -17,7 +17,7 @@ from rich.console import Console
 from simtl.errors import SimtlError
 from simtl.files.digests import file_digests
 from simtl.files.paths import expand
-from simtl.progress import note, printable
+from simtl.progress import LINE_SECONDS, note, printable
 
 Show = Callable[[int, int | None], None]
 
@@ -27,7 +27,6 @@ LEAST_BYTES = 1024
 PAUSES = (1.0, 2.0, 4.0)  # seconds between attempts that get no further; then we give up
 RATE_LIMIT_SECONDS = 60.0  # the pause after a 429 that names none
 LONGEST_PAUSE_SECONDS = 600
-LOG_SECONDS = 30.0  # between lines of progress, where there is no terminal
 WORTH_RETRYING = {408, 429, 500, 502, 503, 504}
 
 
@@ -105,7 +104,7 @@ def byte_bar(name: str) -> Iterator[Show]:
 
     def log(done: int, total: int | None) -> None:
         nonlocal logged
-        if time.monotonic() - logged >= LOG_SECONDS:
+        if time.monotonic() - logged >= LINE_SECONDS:
             logged = time.monotonic()
             of_total = f" of {total / 1e6:,.0f}" if total else ""
             note(f"{name}: {done / 1e6:,.0f}{of_total} MB")

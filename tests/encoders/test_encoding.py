@@ -119,6 +119,13 @@ def test_a_stream_gives_the_whole_clips_frames_and_reads_one_window_ahead(encode
     assert relative_error(join_frames(parts), encoder.encode(clip)) == 0
 
 
+@pytest.mark.parametrize("name", ["htsat", "convnext", "whisper-tiny"])
+def test_int8_is_close(encoder_named, name):
+    rounded, exact = encoder_named(name, "int8"), encoder_named(name)
+    clip = noise(0.7, exact.sample_rate)
+    assert 1e-4 < relative_error(rounded.encode(clip), exact.encode(clip)) < 0.1
+
+
 def test_a_ten_minute_clip_is_encoded_to_its_last_moment(encoder_named):
     encoder = encoder_named("wav2vec2")
     quiet, ending = encode_audio(

@@ -50,11 +50,13 @@ def test_a_short_caption_is_the_same_alone_and_beside_a_long_one(minilm):
     assert long.shape == (512 - minilm.instruction_tokens, 384)
 
 
+@pytest.mark.parametrize("precision", ["bf16", "int8"])
 @pytest.mark.parametrize("name", [MINILM, T5])
-def test_half_precision_is_finite_and_close(cpu, name):
-    half, full = (load_text_encoder(name, each) for each in (choose_hardware("cpu", "bf16"), cpu))
+def test_lower_precision_is_finite_and_close(cpu, name, precision):
+    half = load_text_encoder(name, choose_hardware("cpu", precision))
+    full = load_text_encoder(name, cpu, accelerate=False)
     [ours], [exact] = half.encode(["rain"]), full.encode(["rain"])
-    assert 0 < (ours - exact).norm() / exact.norm() < 0.05
+    assert 0 < (ours - exact).norm() / exact.norm() < 0.1
 
 
 def test_an_empty_caption_is_refused(minilm):

@@ -161,7 +161,7 @@ def test_each_address_is_tried_until_one_gives_the_right_file(server, tmp_path):
 
 
 def test_a_log_file_gets_lines_of_progress(get, capsys, monkeypatch):
-    monkeypatch.setattr(downloads, "LOG_SECONDS", 0)
+    monkeypatch.setattr(downloads, "LINE_SECONDS", 0)
     get()
     assert "file.bin: 0 of 0 MB" in capsys.readouterr().err
 

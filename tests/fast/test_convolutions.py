@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from simtl.encoders.convolutions import Unfolded, Winograd
+from simtl.fast.convolutions import Unfolded, Winograd
 
 
 @pytest.mark.parametrize("form", [Unfolded, Winograd])

@@ -1,1 +1,0 @@
-from simtl.fast.convolutions import fast_convolution as fast_convolution
