@@ -10,6 +10,7 @@ from simtl.audit.effects import SWAPPED, Effect
 from simtl.audit.interventions import INTERVENTIONS, REVERSED
 from simtl.audit.results import LEAKED, UNLEAKED, Audit, Finding, Level, Trial
 from simtl.audit.shortcuts import Giveaway, Shortcut
+from simtl.audit.subjects import CaptionerSubject
 from simtl.data.leaks import KINDS, SAME_AUDIO, SAME_GROUP, SAME_RECORDING
 from simtl.errors import some_of
 from simtl.metrics.intervals import FEWEST_GROUPS, Interval
@@ -217,10 +218,12 @@ def _effects(trial: Trial) -> Iterator[Finding]:
                 f"{intervention.alternative} Of {len(effects)} tests, one may pass by luck.",
             )
         elif name == REVERSED:  # here it is the lack of an effect that matters
+            # A caption says what came first, and a class seldom does.
+            grave: Level = "warning" if trial.metric == CaptionerSubject.metric else "note"
             yield Finding(
-                "warning" if small or not effect.most_changed else "inconclusive",
+                grave if small or not effect.most_changed else "inconclusive",
                 "interventions",
-                "The score does not depend on the order of events"
+                "The score hardly depends on the order of events"
                 if small
                 else "The score is not shown to depend on the order of events",
                 f"Each clip's seconds were put in reverse order. {measured}",

@@ -44,7 +44,7 @@ def test_no_change_is_clear_only_on_enough_groups(interval, groups, level):
 @pytest.mark.parametrize(("reach", "level"), [(0.02, "warning"), (0.2, "inconclusive")])
 def test_that_reversing_time_changes_nothing_is_a_finding(reach, level):
     found = verdict("reversed", 0.51, (-reach, reach))
-    assert found.level == level and "depend on the order of events" in found.title
+    assert found.level == level and "on the order of events" in found.title
 
 
 @pytest.mark.parametrize(
