@@ -130,8 +130,7 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def _language_model(config: Config) -> str | None:
-    decoder = getattr(config, "decoder", None)
-    name: str | None = decoder["name"] if decoder else config.vocabulary["bart"]
+    name: str | None = config.decoder["name"] if config.decoder else config.vocabulary["bart"]
     return name
 
 

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import asdict, replace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,6 +10,7 @@ import typer
 from simtl.cli.compare import FormatOption, check_format, show_comparison
 from simtl.cli.model_options import OverwriteOption
 from simtl.cli.scores import JsonOption, parse_metrics
+from simtl.cli.test import too_few_clips
 from simtl.errors import SimtlError
 from simtl.files import expand
 from simtl.progress import note
@@ -39,6 +39,12 @@ def ablate(
     seeds: Annotated[str, typer.Option(help="Each variant runs with each.")] = "1,2,3",
     split: Annotated[str, typer.Option(help="test or val. Choose settings on val.")] = "test",
     metrics: Annotated[str, typer.Option(help="The table's.")] = "bleu_4,rouge_l,cider_d",
+    config_dir: Annotated[
+        str | None,
+        typer.Option(
+            "--config-dir", "-cd", metavar="DIR", help="Also find rows in DIR/ablation/*.yaml."
+        ),
+    ] = None,
     form: FormatOption = "text",
     as_json: JsonOption = False,
     overwrite: OverwriteOption = False,
@@ -53,8 +59,9 @@ def ablate(
     check_format(form, as_json)
     names = parse_metrics(metrics) or []
     hydra = [o for o in overrides or [] if o.lstrip("+~").startswith(("hydra.", "hydra/"))]
-    variants = _variants([o for o in overrides or [] if o not in hydra], sweep, rows, encoders)
-    folder, runs = _runs(variants, _numbers("--seeds", seeds))
+    ours = [o for o in overrides or [] if o not in hydra]
+    variants = _variants(ours, sweep, rows, encoders, config_dir)
+    folder, runs = _runs(variants, _numbers("--seeds", seeds), config_dir)
     waiting = [settings for _, settings in runs if not saved_outcome(settings, split)]
     note(f"{len(runs) - len(waiting)} of {len(runs)} runs are already done")
     if waiting:
@@ -67,6 +74,7 @@ def ablate(
     outcomes = {name: [o for n, _, o in done if n == name] for name, _, _ in done}
     notes = [f"Scored on the {split} split."]
     notes += dict.fromkeys(remark for _, _, outcome in done for remark in outcome.notes)
+    notes += _code_notes([settings for _, settings, _ in done])
     if failed := len(runs) - len(done):
         notes.append(
             f"{failed} of {len(runs)} runs failed, so {report.FOLDER}/ was not written. "
@@ -79,26 +87,33 @@ def ablate(
         show_comparison(comparison, form, notes)
     if failed:
         raise typer.Exit(1)
-
-    files = report.tables(comparison, notes)
-    if find_spec("matplotlib"):
-        from simtl.training.ablation.plots import plots
-
-        logs = {
-            v: [Path(s.out, "logs", "metrics.csv") for n, s in runs if n == v] for v in outcomes
-        }
-        files += plots(comparison, outcomes, logs)
-    else:
-        note("the plots need matplotlib: install it, and run this again")
-    report.save_report(files, folder, overwrite)
+    folders = {name: [Path(s.out) for n, s in runs if n == name] for name in outcomes}
+    report.save_report(folder, comparison, notes, outcomes, folders, overwrite)
+    for _, settings, outcome in done:
+        if len(outcome.clips) < outcome.listed and not settings.data.partial:
+            raise too_few_clips(len(outcome.clips), outcome.listed, "data.partial=true")
 
 
-def _runs(variants: list["Variant"], seeds: list[int]) -> tuple[Path, list[tuple[str, "Settings"]]]:
+def _code_notes(runs: list["Settings"]) -> list[str]:
+    """Runs by other code are fine together, but not beside runs by this code."""
+    from simtl.training.run_folder import RunFolder
+
+    remarks = [remark for settings in runs for remark in RunFolder(settings).code_notes()]
+    if len(remarks) == len(runs):
+        note(remarks[0])
+    elif remarks:
+        return [f"{len(remarks)} of {len(runs)} runs were trained by other code than the rest."]
+    return []
+
+
+def _runs(
+    variants: list["Variant"], seeds: list[int], config_dir: str | None
+) -> tuple[Path, list[tuple[str, "Settings"]]]:
     """The study's folder, and each run's variant and settings."""
     from simtl.cli.overrides import check_run_count, read_settings, subfolder
 
     check_run_count(len(variants) * len(seeds))
-    settings = {variant.name: read_settings(variant.overrides)[0] for variant in variants}
+    settings = {v.name: read_settings(v.overrides, config_dir=config_dir)[0] for v in variants}
     if any(one.train.machines > 1 for one in settings.values()):
         raise SimtlError("a study gives each run one machine: leave out train.machines")
     folder = expand(settings[variants[0].name].out).absolute()
@@ -119,7 +134,11 @@ def _as_json(comparison: "Comparison", notes: list[str]) -> dict[str, object]:
 
 
 def _variants(
-    overrides: list[str], sweep: str | None, rows: str | None, encoders: str | None
+    overrides: list[str],
+    sweep: str | None,
+    rows: str | None,
+    encoders: str | None,
+    config_dir: str | None,
 ) -> list["Variant"]:
     from simtl.cli.overrides import CONFIGS, combinations
     from simtl.training.ablation import studies
@@ -132,7 +151,8 @@ def _variants(
     grid = [studies.Variant(n, tuple(o)) for n, o in combinations([*overrides, *swept], sweep=True)]
     if len(grid) > 1 and rows is None:
         return grid
-    known = studies.read_rows(CONFIGS / "ablation", encoders.split(",") if encoders else [])
+    folders = [expand(folder) / "ablation" for folder in (CONFIGS, config_dir) if folder]
+    known = studies.read_rows(folders, encoders.split(",") if encoders else [])
     return [row.at(point) for row in studies.choose(known, rows) for point in grid]
 
 

@@ -23,7 +23,7 @@ from simtl.cli.search import search
 from simtl.cli.serve import serve
 from simtl.cli.submit import submit
 from simtl.cli.test import test
-from simtl.cli.train import train
+from simtl.cli.train import average, train
 from simtl.errors import SimtlError
 from simtl.progress import note
 
@@ -36,6 +36,7 @@ app = typer.Typer(
 )
 app.command()(train)
 app.command()(ablate)
+app.command()(average)
 app.command()(caption)
 app.command()(search)
 app.command()(serve)

@@ -12,6 +12,7 @@ from omegaconf import OmegaConf
 from simtl.cli.failures import describe
 from simtl.cli.overrides import composed
 from simtl.errors import SimtlError
+from simtl.fast.allocator import keep_freed_memory
 from simtl.files import save_text
 from simtl.progress import note, track
 from simtl.training.ablation.outcome import run_and_measure
@@ -26,6 +27,7 @@ class Job:
 
     def __call__(self, settings: Settings, split: str) -> list[str]:
         note(f"== {settings.out}")
+        keep_freed_memory()
         try:
             run_and_measure(settings, split)
         except (SimtlError, OSError) as error:

@@ -90,12 +90,14 @@ def show_report(
         note(f"left out: {error}")
     show_scores(report.scores, as_json, report.yardsticks, report.listed, report.notes)
     if len(report.clips) < report.listed and not partial:
-        failures.add(
-            SimtlError(
-                f"only {len(report.clips):,} of {report.listed:,} clips have usable audio: "
-                f"restore the others, or add {fix} to accept a score on these"
-            )
-        )
+        failures.add(too_few_clips(len(report.clips), report.listed, fix))
+
+
+def too_few_clips(scored: int, listed: int, fix: str) -> SimtlError:
+    return SimtlError(
+        f"only {scored:,} of {listed:,} clips have usable audio: "
+        f"restore the others, or add {fix} to accept a score on these"
+    )
 
 
 def _save_page(path: Path, report: "Report", models: list[str], overwrite: bool) -> None:

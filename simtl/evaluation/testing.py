@@ -13,7 +13,7 @@ from pathlib import Path
 from simtl.captioning.captioner import Captioner
 from simtl.captioning.generator import Generator
 from simtl.data.seen import Seen
-from simtl.encoders import EXTRA_CAPTION_DATA, HEARD_AUDIOCAPS, AudioEncoder, FeatureCache
+from simtl.encoders import EXTRA_CAPTION_DATA, HEARD_AUDIOCAPS, FeatureCache
 from simtl.errors import SimtlError, some_of
 from simtl.files import save_text
 from simtl.manifest import SPLITS, Clip, read_manifest, write_predictions
@@ -119,13 +119,9 @@ def caption_cached(generator: Generator, cache: FeatureCache, clips: Iterable[Cl
     return captions
 
 
-def missing_clips(encoder: AudioEncoder, clips: Sequence[Clip]) -> list[Clip]:
-    return encoder.missing(clips)
-
-
 def _seen(captioner: Captioner) -> Seen:
     """An ensemble has met whatever any of its models has."""
-    return reduce(or_, (Seen(checkpoint.seen_audio) for checkpoint in captioner.checkpoints))
+    return reduce(or_, (checkpoint.seen for checkpoint in captioner.checkpoints))
 
 
 def _caveats(captioner: Captioner, clips: Sequence[Clip]) -> list[str]:

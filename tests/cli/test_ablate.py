@@ -1,8 +1,11 @@
 import json
 import statistics
+from dataclasses import replace
 
 import pytest
 
+from simtl.checkpoint import read_config
+from simtl.manifest import read_manifest, read_predictions, write_manifest
 from tests import toy
 
 
@@ -58,6 +61,24 @@ def test_rows_are_compared_over_seeds_and_a_failed_one_stops_nothing(
     folders = (tmp_path / name for name in ("3-bart", "7-momentum"))
     compared = json.loads(cli("compare", *folders, toy_manifest, "--metrics=cider", "--json").out)
     assert compared["differences"]["cider_d"]["value"] == pytest.approx(twin["difference"]["value"])
+
+
+def test_a_row_of_ones_own_on_partial_data_decoded_in_two_ways(cli, toy_manifest, tmp_path):
+    (tmp_path / "ablation").mkdir()
+    row = "# @package _global_\n# Row 8\nmodel: {text_branch: false, kernel: 3}\n"
+    (tmp_path / "ablation" / "narrow.yaml").write_text(row)
+    *clips, last = read_manifest(toy_manifest)
+    write_manifest([*clips, replace(last, path=tmp_path / "gone.wav")], tmp_path / "m.csv")
+    study = ["ablate", *toy.TINY, f"data.manifest={tmp_path / 'm.csv'}", f"out={tmp_path}"]
+    study += ["--config-dir", tmp_path, "--rows=8", "--seeds=1"]
+    result, run = cli(*study), tmp_path / "8-narrow" / "seed=1"
+    assert (result.status, "5 of 6 clips" in result.out) == (1, True)
+    assert read_config(run / "model").model.kernel == 3
+
+    again = cli(*study, "data.partial=true", "decoding.max_tokens=1", "--overwrite")
+    assert (again.status, "already trained" in again.err) == (0, True)
+    captions = read_predictions(run / "predictions-test.csv").values()
+    assert max(len(caption.split()) for caption in captions) == 1
 
 
 def test_a_grid_runs_through_submitit(ablate):

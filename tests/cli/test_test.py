@@ -87,6 +87,10 @@ def test_a_training_clip_is_known_after_conversion(score, clips, tmp_path):
     assert "trained on 1 of these clips" in report["notes"][0]
 
 
+def test_an_ensemble_of_one_model_twice_is_that_model(score, clips, toy_model):
+    assert score(clips, "--model", toy_model)[1]["scores"] == score(clips)[1]["scores"]
+
+
 def test_a_split_may_be_spelled_as_manifests_spell_it(score, clips):
     assert score(clips, "--split", "Validation")[1]["clips"] == 3
 

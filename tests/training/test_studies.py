@@ -1,5 +1,3 @@
-import shutil
-
 from simtl.cli.overrides import CONFIGS, read_settings
 from simtl.training.ablation.studies import Variant, choose, read_rows
 
@@ -9,7 +7,7 @@ ROWS = CONFIGS / "ablation"
 def test_the_shipped_files_are_the_papers_seven_rows():
     study = Variant("", ("encoder=whisper-tiny", "encoder_weights=mine.pt"))
     found = {}
-    for variant in (row.at(study) for row in read_rows(ROWS)):
+    for variant in (row.at(study) for row in read_rows([ROWS])):
         [s] = read_settings(variant.overrides)
         twin = s.model.translator, s.model.text_branch, s.train.momentum
         found[variant.name] = s.encoder, s.encoder_weights, *twin
@@ -25,9 +23,10 @@ def test_the_shipped_files_are_the_papers_seven_rows():
 
 
 def test_a_new_file_is_a_new_row(tmp_path):
-    folder = shutil.copytree(ROWS, tmp_path / "ablation")
-    (folder / "no-smoothing.yaml").write_text("# @package _global_\ntrain: {label_smoothing: 0}\n")
-    rows = read_rows(folder)
+    (tmp_path / "no-smoothing.yaml").write_text(
+        "# @package _global_\ntrain: {label_smoothing: 0}\n"
+    )
+    rows = read_rows([ROWS, tmp_path])
     assert (len(rows), rows[-1].file) == (8, "no-smoothing")
     study = Variant("", ("train.label_smoothing=0.2", "train.lr=1e-3"))
     assert [row.at(study) for row in choose(rows, "no-smoothing, 3")] == [

@@ -1,8 +1,9 @@
 """One run of a study: trained, measured, and kept so that it is not done again."""
 
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from simtl.errors import SimtlError
 from simtl.evaluation.retrieval import embed_clips
@@ -24,6 +25,7 @@ class Outcome:
     notes: list[str]
     gap: dict[str, float]  # these two are empty without a text branch
     points: dict[str, list[list[float]]]  # "audio" and "text", on the plane of most variance
+    settings: dict[str, Any] = field(default_factory=dict)  # those that decided the captions
 
 
 def saved_outcome(settings: Settings, split: str) -> Outcome | None:
@@ -33,7 +35,8 @@ def saved_outcome(settings: Settings, split: str) -> Outcome | None:
     if not (folder.finished and _file(settings, split).exists()):
         return None
     outcome = Outcome(**json.loads(_file(settings, split).read_bytes()))
-    return outcome if outcome.manifests == _manifests(settings) else None
+    current = outcome.manifests == _manifests(settings) and outcome.settings == _deciding(settings)
+    return outcome if current else None
 
 
 def run_and_measure(settings: Settings, split: str) -> None:
@@ -57,9 +60,15 @@ def run_and_measure(settings: Settings, split: str) -> None:
         report.notes + [f"left out: {error}" for error in report.errors],
         gap,
         points,
+        _deciding(settings),
     )
     report.save_predictions(expand(settings.out) / f"predictions-{split}.csv")
     save_text(_file(settings, split), json.dumps(asdict(outcome)))
+
+
+def _deciding(settings: Settings) -> dict[str, Any]:
+    """A finished run may be extended, or decoded in another way."""
+    return RunFolder(settings).essence() | {"decoding": asdict(settings.decoding)}
 
 
 def _manifests(settings: Settings) -> list[str]:

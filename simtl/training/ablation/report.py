@@ -1,6 +1,7 @@
 """A study's outcomes as one comparison, and the files that show it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import fmean
 
@@ -8,6 +9,7 @@ from simtl.evaluation.comparison import HEADLINE, Comparison, System, compare_sy
 from simtl.evaluation.tables import as_csv, as_latex, as_markdown
 from simtl.files import check_output, write_output
 from simtl.metrics import Scores, evaluate, yardsticks
+from simtl.progress import note
 from simtl.training.ablation.outcome import Outcome
 
 FOLDER = "ablation-report"
@@ -32,14 +34,26 @@ def check_report(study: Path, overwrite: bool) -> None:
         check_output(study / FOLDER / name, overwrite, "out=")
 
 
-def save_report(files: Iterable[tuple[str, bytes]], study: Path, overwrite: bool) -> None:
+def save_report(
+    study: Path,
+    comparison: Comparison,
+    notes: Sequence[str],
+    outcomes: Mapping[str, Sequence[Outcome]],
+    runs: Mapping[str, Sequence[Path]],
+    overwrite: bool,
+) -> None:
+    """`runs` are each variant's folders."""
+    files = [(name, render(comparison, notes).encode()) for name, render in TABLES.items()]
+    if find_spec("matplotlib"):
+        from simtl.training.ablation.plots import plots
+
+        logs = {name: [run / "logs" / "metrics.csv" for run in runs[name]] for name in runs}
+        files += plots(comparison, outcomes, logs)
+    else:
+        note("the plots need matplotlib: install it, and run this again")
     for name, content in files:
         with write_output(study / FOLDER / name, overwrite) as scratch:
             scratch.write_bytes(content)
-
-
-def tables(comparison: Comparison, notes: Sequence[str]) -> list[tuple[str, bytes]]:
-    return [(name, render(comparison, notes).encode()) for name, render in TABLES.items()]
 
 
 def _score(run: Outcome, metrics: Sequence[str]) -> Scores:

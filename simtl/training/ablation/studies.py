@@ -48,9 +48,11 @@ class Row:
         return Variant(f"{self.number or ''} {title} {point.name}".strip(), tuple(overrides))
 
 
-def read_rows(folder: Path, encoders: Sequence[str] = ()) -> list[Row]:
+def read_rows(folders: Sequence[Path], encoders: Sequence[str] = ()) -> list[Row]:
     """The baseline, then the rows by number. `encoders` are those of rows 1, 2 and so on."""
-    rows = [_read_row(path) for path in folder.glob("*.yaml")]
+    # As in Hydra, a name belongs to the first folder that has it.
+    files = {path.stem: path for folder in reversed(folders) for path in folder.glob("*.yaml")}
+    rows = list(map(_read_row, files.values()))
     rows.sort(key=lambda row: (row.file != BASELINE, row.number or math.inf, row.file))
     others: dict[int | None, str] = dict(zip((1, 2), encoders, strict=False))
     return [replace(row, encoder=others.get(row.number)) for row in rows]
