@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from simtl.fast.decoder import dropout
+from simtl.fast.dropout import dropout
 from simtl.fast.deferred import Deferred
 from simtl.model import attention
 
@@ -13,21 +13,25 @@ class Attention(attention.Attention):
     deferred: tuple[Deferred, Deferred] | None = None
 
     def forward(self, query: Tensor, key: Tensor, value: Tensor, causal: bool = False) -> Tensor:
-        scale = query.shape[-1] ** -0.5
-        if self.uses:
-            if self.deferred is None:
-                pair = key * scale, value.mT
-                self.deferred = (
-                    Deferred(pair[0], None, self.uses),
-                    Deferred(pair[1], None, self.uses),
-                )
-            match, mix = self.deferred
-            return mix(match(query).softmax(-1))
-        fused_is_faster = query.dtype == torch.float32 and not torch.is_grad_enabled()
-        if not query.is_cpu or fused_is_faster or torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or not (query.is_cpu or self.uses):
             return super().forward(query, key, value, causal)
-        logits = (query @ key.mT).float() * scale
-        if causal:
-            logits = logits + torch.full(logits.shape[-2:], -torch.inf).triu(1)
-        weights = logits.softmax(-1).type_as(value)
-        return dropout(weights, self.dropout if self.training else 0) @ value
+        if not query.is_cpu:
+            return self._reusing(query, key, value)
+        with torch.autocast("cpu", enabled=False):  # products this small are slower in bf16
+            query = query.to(torch.promote_types(query.dtype, torch.float32))
+            if self.uses:
+                return self._reusing(query, key, value)
+            key, value = key.type_as(query), value.type_as(query)
+            if not torch.is_grad_enabled():
+                return super().forward(query, key, value, causal)
+            logits = query * query.shape[-1] ** -0.5 @ key.mT
+            if causal:
+                logits = logits + torch.full(logits.shape[-2:], -torch.inf).triu(1)
+            return dropout(logits.softmax(-1), self.dropout if self.training else 0) @ value
+
+    def _reusing(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        if self.deferred is None:
+            key, value = key.type_as(query) * query.shape[-1] ** -0.5, value.type_as(query).mT
+            self.deferred = Deferred(key, None, self.uses), Deferred(value, None, self.uses)
+        match, mix = self.deferred
+        return mix(match(query).softmax(-1))

@@ -14,22 +14,22 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from simtl.fast.products import Product, compute_dtype, pack
+from simtl.fast.products import SMALL_WEIGHT, Product, compute_dtype, pack
 
 
 class Deferred:
     """`x @ weight.mT + bias`, for up to `uses` inputs (..., rows, in) of one shape.
 
-    `weight` is (out, in), or has the same leading axes as the inputs and no bias.
+    `weight` is (out, in), or has the same leading axes as the inputs.
     """
 
     def __init__(self, weight: Tensor, bias: Tensor | None, uses: int) -> None:
-        self.dtype, self.uses = compute_dtype(weight), uses
-        self.weight, self.bias = weight, bias
-        self.rounded = weight.detach().to(self.dtype)
+        small = weight.is_cpu and weight.shape[-2:].numel() < SMALL_WEIGHT  # not worth its casts
+        self.dtype = weight.dtype if small else compute_dtype(weight)
+        self.weight, self.bias, self.uses = weight, bias, uses
         self.inputs: list[Tensor] = []
         self.placeholders: Iterator[Tensor] | None = None
-        self.products = _Products(self.rounded, bias)
+        self.products = _Products(weight.detach().to(self.dtype), bias)
 
     def __call__(self, x: Tensor) -> Tensor:
         x = x.to(self.dtype)
@@ -52,7 +52,21 @@ class _Products:
 
 
 def _times(weight: Tensor, bias: Tensor | None) -> Product:
-    return pack(weight, bias, weight.dtype) if weight.ndim == 2 else lambda x: x @ weight.mT
+    if weight.ndim == 2 and weight.numel() >= SMALL_WEIGHT:
+        return pack(weight, bias, weight.dtype)
+    matrices = weight.mT.reshape(-1, *weight.mT.shape[-2:])
+    shift = None if bias is None else bias.detach().to(weight.dtype).view(len(matrices), 1, -1)
+
+    def product(x: Tensor) -> Tensor:
+        y = x.new_empty(*x.shape[:-1], matrices.shape[2])  # autocast leaves `out=` calls alone
+        x, out = (t.reshape(len(matrices), -1, t.shape[-1]) for t in (x, y))
+        if shift is None:
+            torch.bmm(x, matrices, out=out)
+        else:
+            torch.baddbmm(shift, x, matrices, out=out)
+        return y
+
+    return product
 
 
 class _Multiply(torch.autograd.Function):

@@ -53,16 +53,7 @@ class _Passes(nn.Module):
     def __init__(self, model: SimTLNet, hardware: Hardware) -> None:
         super().__init__()
         self.model, self.autocast = model, hardware.autocast
-        self.stream = torch.cuda.Stream() if hardware.device.type == "cuda" else None
 
     def forward(self, tokens: Tensor, audio: Tensor, text: Tensor | None = None) -> Any:
         with self.autocast():
-            if text is None or self.stream is None or self.model.twin is None:
-                return tuple(t for t in self.model(audio, tokens, text) if t is not None)
-            # Neither branch's small kernels fill the GPU, so the two run side by side.
-            self.stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(self.stream):
-                text_state = self.model.encode_text(text)
-            logits, audio_state, _ = self.model(audio, tokens)
-            torch.cuda.current_stream().wait_stream(self.stream)
-            return logits, audio_state, text_state
+            return tuple(t for t in self.model(audio, tokens, text) if t is not None)

@@ -4,18 +4,20 @@ from typing import TypeVar
 
 from torch import nn
 
-from simtl.fast import attention, decoder, linear, recurrence
+from simtl.fast import attention, dropout, linear, recurrence, twins, unpadded
 from simtl.model import attention as plain_attention
-from simtl.model import bart, translator
+from simtl.model import bart, simtlnet, translator
 
 Model = TypeVar("Model", bound=nn.Module)
 SWAPS: dict[type[nn.Module], type[nn.Module]] = {
     nn.Linear: linear.Linear,
-    nn.Dropout: decoder.Dropout,
+    nn.Dropout: dropout.Dropout,
     plain_attention.Attention: attention.Attention,
     translator.ConvLinear: linear.ConvLinear,
     translator.Layer: recurrence.Layer,
-    bart.Bart: decoder.Bart,
+    bart.MultiHeadAttention: unpadded.MultiHeadAttention,
+    bart.Bart: unpadded.Bart,
+    simtlnet.SimTLNet: twins.SimTLNet,
 }
 
 

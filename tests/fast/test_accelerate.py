@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from simtl.fast import accelerate, losses, products
-from simtl.fast.decoder import dropout
+from simtl.fast import accelerate, deferred, losses, products, twins
+from simtl.fast.dropout import dropout
 from simtl.fast.graphs import Compiled
 from simtl.hardware import choose_hardware
 from simtl.model import caption_loss
@@ -102,7 +102,8 @@ def test_int8_does_not_saturate_without_vnni():
 
 
 def test_deferred_gradients_are_right_on_packed_weights(monkeypatch):
-    monkeypatch.setattr(products, "SMALL_WEIGHT", 0)
+    for module in (products, deferred, twins):
+        monkeypatch.setattr(module, "SMALL_WEIGHT", 0)
     nets = tiny.model(), accelerate(tiny.model())
     for net in nets:
         tiny.objective(net)(tiny.batch())["loss"].backward()

@@ -50,13 +50,20 @@ def test_a_hook_that_changes_an_output_changes_the_gradients_alike(device, name)
     tiny.assert_close(tiny.gradients(fast), tiny.gradients(plain))
 
 
-def test_gradients_are_right_however_often_backward_runs(prepare, device):
-    plain, net = tiny.model(device), prepare(tiny.model(device))
+@pytest.mark.parametrize("twin", [False, True], ids=["shared", "twin"])
+def test_gradients_are_right_however_often_backward_runs(prepare, device, twin):
+    plain = tiny.model(device)
+    if twin:  # and one that has not been merged
+        plain.add_twin()
+        for parameter in plain.twin.parameters():
+            parameter.data += 0.05 * torch.randn_like(parameter)
+    net = prepare(copy.deepcopy(plain))
+    learning = [parameter for parameter in net.parameters() if parameter.requires_grad]
     tiny.objective(plain, device)(tiny.batch(device))["loss"].backward()
     losses, truth = tiny.objective(net, device)(tiny.batch(device)), tiny.gradients(plain)
     torch.autograd.grad(losses["loss"], net.audio_projection.linear.weight, retain_graph=True)
     torch.autograd.grad(losses["caption_loss"], net.decoder.lm_head.weight, retain_graph=True)
-    found = torch.autograd.grad(losses["loss"], list(net.parameters()), retain_graph=True)
+    found = torch.autograd.grad(losses["loss"], learning, retain_graph=True)
     tiny.assert_close(dict(zip(truth, found, strict=True)), truth)
     for times in (1, 2):
         losses["loss"].backward(retain_graph=True)
