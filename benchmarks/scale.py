@@ -1,81 +1,61 @@
-"""How a run's start and memory grow from 500 to 50,000 cached clips (Linux).
+"""`simtl train experiment=small` on cached features: its start, an epoch and its memory (Linux).
 
-    python benchmarks/scale.py AUDIOCAPS_TRAIN.csv
+    python benchmarks/scale.py AUDIOCAPS_TRAIN.csv [--clips 3200] [OVERRIDE ...]
 
-The captions are real. The clips are 0.1 s of noise, and the caches are filled with random
-features, because encoding 200,000 views would take hours. A run starts without opening them all.
+The captions are real, and the features are random arrays of ConvNeXt's shape. It uses only the
+command line, so it can time any release that is installed.
 """
 
+import argparse
 import csv
 import os
 import subprocess
 import sys
 import tempfile
 import time
-import wave
-from itertools import cycle
 from pathlib import Path
 
 import numpy as np
-import torch
 
-from simtl.checkpoint import normalise
-from simtl.data import find_leaks
-from simtl.encoders import FeatureCache, Frames, TextCache, load_audio_encoder, load_text_encoder
-from simtl.encoders.text import _key
-from simtl.hardware import choose_hardware
-from simtl.manifest import Clip, write_manifest
-
-VALIDATION, SIZES, BATCHES = 100, (500, 50_000), 8
-TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+VALIDATION, SHAPE = 100, (31, 768)
 
 
-def write_clips(folder, captions):
-    rng, clips = np.random.default_rng(0), []
-    for number, caption in zip(range(VALIDATION + SIZES[-1]), cycle(captions)):
-        with wave.open(str(path := folder / f"{number}.wav"), "wb") as file:
-            file.setparams((1, 2, 16_000, 0, "NONE", ""))
-            file.writeframes(rng.integers(-9999, 9999, 1600, np.int16).tobytes())
-        clips.append(Clip(path, (caption,), split="val" if number < VALIDATION else "train"))
-    return clips
+def write_task(folder, captions):
+    rng = np.random.default_rng(0)
+    with (folder / "clips.csv").open("w", newline="", encoding="utf-8") as file:
+        table = csv.writer(file)
+        table.writerow(["path", "caption", "split"])
+        for number, caption in enumerate(captions):
+            np.save(folder / f"{number}.npy", rng.standard_normal(SHAPE, np.float32))
+            table.writerow([f"{number}.wav", caption, "val" if number < VALIDATION else "train"])
 
 
-def fill_caches(clips):
-    hardware = choose_hardware("cpu")
-    audio = FeatureCache(load_audio_encoder("whisper-tiny", hardware))
-    text = TextCache(load_text_encoder(TEXT_ENCODER, hardware))
-    for clip, digest in zip(clips, audio.digests([clip.path for clip in clips]), strict=True):
-        frames = Frames(torch.randn(2, 384), torch.arange(2))
-        for view in range(1, 5) if clip.split == "train" else [0]:
-            audio.store.write(audio._key(digest, view), frames)
-        text.store.write(_key(normalise(clip.captions[0])), frames)
-    find_leaks(clips)
-
-
-def measure(folder, clips):
-    """Seconds from the command to its first step, and peak GB by its first validation."""
-    size, out = len(clips) - VALIDATION, folder / f"run{len(clips)}"
-    write_manifest(clips, folder / "clips.csv")
-    command = [sys.executable, "-m", "simtl", "train", "experiment=small", "encoder=whisper-tiny"]
-    command += [f"data.manifest={folder}/clips.csv", f"out={out}", "device=cpu"]
-    command += [f"train.validations_per_epoch={round(size / 32 / BATCHES)}"]
+def measure(folder, overrides):
+    """Seconds to the first step and for the second epoch with its validation, and peak GB."""
+    command = [sys.executable, "-m", "simtl", "train", "experiment=small", "device=cpu"]
+    command += ["encoder=npy", f"encoder_weights={folder}", f"data.manifest={folder}/clips.csv"]
+    command += [f"out={folder}/run", "train.epochs=2", *overrides]
     began = time.time()
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as run:
-        if not any(line.startswith("epoch") for line in run.stderr):
-            sys.exit("the run failed")
-        status = Path(f"/proc/{run.pid}/status").read_text()
-        run.kill()
-    with (out / "logs" / "metrics.csv").open() as file:
-        start = float(next(csv.DictReader(file))["time"]) - began
-    peak = int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e9
-    print(f"{size:6,} clips: first step after {start:.1f} s, peak {peak:.2f} GB")
+    environment = os.environ | {"SIMTL_CACHE": f"{folder}/cache"}
+    _, status, usage = os.wait4(subprocess.Popen(command, env=environment).pid, 0)
+    if status:
+        sys.exit("the run failed")
+    with (folder / "run" / "logs" / "metrics.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    first, second = (float(row["time"]) for row in rows if row["val_cider_d"])
+    return float(rows[0]["time"]) - began, second - first, usage.ru_maxrss * 1024 / 1e9
 
 
 if __name__ == "__main__":
-    with Path(sys.argv[1]).open(encoding="utf-8") as file:
-        captions = [row["caption"] for row in csv.DictReader(file)]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("captions", type=Path)
+    parser.add_argument("--clips", type=int, default=3200)
+    options, overrides = parser.parse_known_args()
+    with options.captions.open(encoding="utf-8") as file:
+        captions = [row["caption"] for row in csv.DictReader(file)][: VALIDATION + options.clips]
     with tempfile.TemporaryDirectory() as scratch:
-        os.environ["SIMTL_CACHE"] = f"{scratch}/cache"
-        fill_caches(clips := write_clips(Path(scratch), captions))
-        for size in SIZES:
-            measure(Path(scratch), clips[: VALIDATION + size])
+        write_task(Path(scratch), captions)
+        start, epoch, peak = measure(Path(scratch), overrides)
+    clips = len(captions) - VALIDATION
+    print(f"{clips:,} clips: first step after {start:.1f} s, with the captions' encoding")
+    print(f"an epoch in {epoch:.1f} s, {clips / epoch:.0f} captions a second, peak {peak:.2f} GB")

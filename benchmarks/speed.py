@@ -1,6 +1,6 @@
 """simtl beside the plain implementation: paper size, HTS-AT, batch 32, 16 tokens, beam 4.
 
-    python benchmarks/speed.py [--json] [--precision auto|fp32|bf16] [--device cpu|cuda]
+    python benchmarks/speed.py [--json] [--precision auto|fp32|bf16] [--against OLD_CHECKOUT]
 
 The frozen encoders have random weights, which cost the same as trained ones. Each job runs in a
 process of its own, one after the other. Ours go through `simtl train` and `simtl.load`.
@@ -20,18 +20,19 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
-PLAIN = Path(__file__).resolve().parents[2] / "shared" / "baseline" / "plain.py"
+CHECKOUT = Path(__file__).resolve().parents[1]
+PLAIN = CHECKOUT.parent / "shared" / "baseline" / "plain.py"
 BATCH, TOKENS, VIEWS, EPOCHS, RATE = 32, 16, 4, 20, 32_000
 WORDS = ["a", "dog", "man", "rain", "wind", "car", "door", "loud", "falls", "then"]  # a token each
 TRAINED_TOKENS = 4_600  # of BART's 50,265, AudioCaps' training captions use 4,589, Clotho's 4,264
 # The matrix products that the method needs, in GFLOP: a step; a clip's TRANSLATOR, BART and
 # 16 tokens of 4 beams; the part of that spent on untrained tokens; a clip's HTS-AT; a caption's T5.
-STEP, DECODING, OTHER_TOKENS, HEARING, READING = 1180, 17.1, 4.3, 11.8, 3.7
+STEP, DECODING, OTHER_TOKENS, HTSAT, T5 = 1180, 17.1, 4.3, 11.8, 3.7
 FLOORS = {
-    "train": STEP + BATCH * (VIEWS * HEARING + READING) / EPOCHS,
+    "train": STEP + BATCH * (VIEWS * HTSAT + T5) / EPOCHS,
     "train_cached": STEP,
-    "caption_32": HEARING + DECODING,
-    "caption_1": HEARING + DECODING,
+    "caption_32": HTSAT + DECODING,
+    "caption_1": HTSAT + DECODING,
     "decode_cached": DECODING,
     "decode_few_tokens": DECODING - OTHER_TOKENS,
 }
@@ -76,20 +77,28 @@ def prepare(folder, hardware, repeats):
     audio = FeatureCache(load_audio_encoder("htsat", hardware, "random"))
     text = TextCache(load_text_encoder(str(folder / "t5"), hardware))
     captions = [caption for clip in clips[:BATCH] for caption in clip.captions]
-    hearing = seconds(lambda: audio.fill([c.path for c in clips[:BATCH]], range(1, VIEWS + 1)))
-    reading = seconds(lambda: text.fill(captions)) * BATCH / len(captions)
+    audio_seconds = seconds(
+        lambda: audio.fill([c.path for c in clips[:BATCH]], range(1, VIEWS + 1))
+    )
+    text_seconds = seconds(lambda: text.fill(captions)) * BATCH / len(captions)
     square = torch.randn(2048, 2048, dtype=hardware.dtype, device=hardware.device)
     peak = 2 * 2048**3 / 1e9 / seconds(lambda: (square @ square)[0, 0].item(), 5)
-    return {"extraction": (hearing + reading) / EPOCHS, "gflops": peak}
+    return {"extraction": (audio_seconds + text_seconds) / EPOCHS, "gflops": peak}
 
 
 def train(folder, hardware, repeats):
     from simtl import training
     from simtl.cli.overrides import read_settings
+    from simtl.fast.allocator import keep_freed_memory
 
+    keep_freed_memory()  # as `simtl train` does
     overrides = [
         *(f"data.manifest={folder}/clips.csv", f"out={folder}/run", f"text_encoder={folder}/t5"),
-        *(f"precision={hardware.precision}", f"device={hardware.device}", "encoder_weights=random"),
+        *(
+            f"precision={hardware.precision}",
+            f"device={hardware.device.type}",
+            "encoder_weights=random",
+        ),
         *(f"decoding.min_tokens={TOKENS}", f"decoding.max_tokens={TOKENS}"),
         *("train.epochs=1", "train.validations_per_epoch=1"),
     ]
@@ -107,15 +116,25 @@ def caption(folder, hardware, repeats):
     config = json.loads(path.read_text())
     config["vocabulary"]["trained"] = list(range(TRAINED_TOKENS))
     path.write_text(json.dumps(config))
-    captioner = simtl.load(path.parent, device=str(hardware.device), precision=hardware.precision)
+    captioner = simtl.load(path.parent, device=hardware.device.type, precision=hardware.precision)
     few_tokens = replace(captioner.config.decoding, trained_tokens_only=True)
     abridged = simtl.Captioner(captioner.checkpoint, captioner.encoder, few_tokens)
-    frames = [captioner.encoder.hear(wave) for wave in waves]
+    frames = [captioner.encoder.encode(wave) for wave in waves]
     return {
         "caption_32": seconds(lambda: captioner.caption(waves, RATE), repeats) / BATCH,
         "caption_1": seconds(lambda: captioner.caption(waves[0], RATE), 2 * repeats),
         "decode_cached": seconds(lambda: captioner.generator.generate(frames), repeats) / BATCH,
         "decode_few_tokens": seconds(lambda: abridged.generator.generate(frames), repeats) / BATCH,
+    }
+
+
+def caption_int8(folder, hardware, repeats):
+    import simtl
+
+    captioner, waves = simtl.load(folder / "run" / "model", precision="int8"), noise(BATCH)
+    return {
+        "caption_32_int8": seconds(lambda: captioner.caption(waves, RATE), repeats) / BATCH,
+        "caption_1_int8": seconds(lambda: captioner.caption(waves[0], RATE), 2 * repeats),
     }
 
 
@@ -135,69 +154,82 @@ def measured(*command, **environment):
     return json.loads(printed.splitlines()[-1]), memory
 
 
-def compare(options):
-    def plain(job, batch, repeats=options.repeats):
-        return measured(
-            PLAIN, job, "--batch", batch, "--repeats", repeats, "--device", options.device
-        )
-
-    ours, memory = {}, {}
+def run_jobs(checkout, jobs, options):
+    """Each row's seconds and each job's peak memory, by that checkout's copy of this script."""
+    times, memory = {}, {}
     with tempfile.TemporaryDirectory() as folder:
-        for job in ("prepare", "train", "caption"):
-            command = [__file__, *sys.argv[1:], "--job", job, "--folder", folder]
-            result, memory[job] = measured(*command, SIMTL_CACHE=f"{folder}/cache")
-            ours |= result
-    ours["train"] = ours["train_cached"] + ours["extraction"]
-    (steps, plain_training), (many, plain_captioning) = (
-        plain("train", BATCH),
-        plain("caption", BATCH),
+        for job in jobs:
+            command = [checkout / "benchmarks" / "speed.py", "--job", job, "--folder", folder]
+            command += ["--precision", options.precision, "--repeats", options.repeats]
+            environment = {"SIMTL_CACHE": f"{folder}/cache", "PYTHONPATH": str(checkout)}
+            result, memory[job] = measured(*command, **environment)
+            times |= result
+    return times | {"train": times["train_cached"] + times["extraction"]}, memory
+
+
+def run_plain(repeats):
+    def plain(job, batch, repeats):
+        return measured(PLAIN, job, "--batch", batch, "--repeats", repeats)
+
+    (steps, training), (many, captioning) = (plain(j, BATCH, repeats) for j in ("train", "caption"))
+    one = plain("caption", 1, 2 * repeats)[0]
+    times = {"train": steps["step_s"], "train_cached": steps["step_with_cached_features_s"]}
+    for suffix in ("", "_int8"):
+        times |= {f"caption_32{suffix}": many["clip_s"], f"caption_1{suffix}": one["clip_s"]}
+    times |= dict.fromkeys(
+        ["decode_cached", "decode_few_tokens"], many["clip_with_cached_features_s"]
     )
-    theirs = {
-        "train": steps["step_s"],
-        "train_cached": steps["step_with_cached_features_s"],
-        "caption_32": many["clip_s"],
-        "caption_1": plain("caption", 1, 2 * options.repeats)[0]["clip_s"],
-        "decode_cached": many["clip_with_cached_features_s"],
-        "decode_few_tokens": many["clip_with_cached_features_s"],
-    }
+    return times, {"train": training, "caption": captioning}
+
+
+def compare(options):
+    ours, memory = run_jobs(CHECKOUT, JOBS, options)
+    sides = {"simtl": (ours, memory)}
+    if options.against:
+        sides["against"] = run_jobs(options.against.resolve(), [*JOBS][:3], options)
+    plain, _ = sides["plain"] = run_plain(options.repeats)
     return {
-        "ratios": {work: theirs[work] / ours[work] for work in FLOORS},
-        "plain_s": theirs,
-        "simtl_s": {work: ours[work] for work in FLOORS},
+        "ratios": {work: plain[work] / ours[work] for work in plain},
+        **{f"{s}_s": {w: times[w] for w in plain if w in times} for s, (times, _) in sides.items()},
         "floor_s": {work: gflop / ours["gflops"] for work, gflop in FLOORS.items()},
         "gflops": ours["gflops"],
         "peak_gb": {
-            "train": {"plain": plain_training, "simtl": memory["train"]},
-            "caption": {"plain": plain_captioning, "simtl": memory["caption"]},
+            job: {side: peaks[job] for side, (_, peaks) in sides.items()}
+            for job in ("train", "caption")
         },
     }
 
 
 def show(result):
-    print(f"{'seconds':19}{'plain':>9}{'simtl':>9}{'floor':>9}{'ratio':>8}")
+    sides = [side for side in ("plain", "against", "simtl", "floor") if f"{side}_s" in result]
+
+    def row(name, values):
+        return name.ljust(19) + "".join(f"{v:9.3f}" if v else " " * 9 for v in values)
+
+    print("seconds".ljust(19) + "".join(f"{side:>9}" for side in [*sides, "ratio"]))
     for work, ratio in result["ratios"].items():
-        times = (result[side][work] for side in ("plain_s", "simtl_s", "floor_s"))
-        print(f"{work:19}{''.join(f'{t:9.3f}' for t in times)}{ratio:7.1f}x")
+        print(row(work, [result[f"{side}_s"].get(work) for side in sides]) + f"{ratio:8.1f}x")
     for work, peak in result["peak_gb"].items():
-        print(f"{work + ', GB':19}{peak['plain']:9.1f}{peak['simtl']:9.1f}")
+        print(row(f"{work}, GB", map(peak.get, sides)))
     print(f"The floor is the work's matrix products at this run's {result['gflops']:.0f} GFLOP/s.")
 
+
+JOBS = {job.__name__: job for job in (prepare, train, caption, caption_int8)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--precision", default="auto", help="ours; the baseline is always fp32")
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--against", type=Path, help="another checkout of simtl, to time in turn")
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--job", help=argparse.SUPPRESS)
     parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.job:
         from simtl.hardware import choose_hardware
 
-        job = {"prepare": prepare, "train": train, "caption": caption}[options.job]
-        hardware = choose_hardware(options.device, options.precision)
-        print(json.dumps(job(options.folder, hardware, options.repeats)))
+        hardware = choose_hardware("cpu", options.precision)
+        print(json.dumps(JOBS[options.job](options.folder, hardware, options.repeats)))
     elif options.json:
         print(json.dumps(compare(options), indent=2))
     else:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 from simtl.checkpoint.card import model_card
 from simtl.checkpoint.config import FORMAT_VERSION, Config, upgraded_name
 from simtl.checkpoint.pretrained import build_language_model
-from simtl.checkpoint.weights import load_weights, save_weights
+from simtl.checkpoint.weights import digest, load_weights, save_weights, saved_digest
 from simtl.data.seen import SEEN_AUDIO as SEEN_AUDIO
 from simtl.data.seen import SEEN_FILES, Seen
 from simtl.errors import SimtlError
@@ -38,6 +39,11 @@ class Checkpoint:
     @property
     def seen_audio(self) -> dict[str, str]:
         return self.seen.digests
+
+    @cached_property
+    def checksum(self) -> str:
+        """Of the weights. A loaded checkpoint has its file's."""
+        return digest({name: weights.cpu() for name, weights in self.weights().items()})
 
     def weights(self) -> dict[str, Tensor]:
         """Those of the trained model: without the twin, and with any LoRA merged in."""
@@ -121,6 +127,8 @@ def load_checkpoint(folder: Path) -> Checkpoint:
         TABLE in weights and vocabulary.size != len(weights[TABLE])
     ):
         raise SimtlError(f"{folder / TOKENIZER} belongs to another model: copy the folder again")
+    if checksum := saved_digest(folder / WEIGHTS):
+        checkpoint.checksum = checksum
     return checkpoint
 
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import safe_open
@@ -24,7 +25,7 @@ def save_weights(tensors: Mapping[str, Tensor], path: Path) -> None:
         scratch.touch()
         mode = scratch.stat().st_mode
         # One entry, as several would be written in an order that varies.
-        save_file(stored, scratch, {"simtl": json.dumps({"sha256": _digest(stored), "tied": tied})})
+        save_file(stored, scratch, {"simtl": json.dumps({"sha256": digest(stored), "tied": tied})})
         scratch.chmod(mode)  # safetensors makes it private
 
 
@@ -32,14 +33,23 @@ def load_weights(path: Path) -> dict[str, Tensor]:
     """Raises ValueError for damage. A file is checked once, and again whenever it changes."""
     with safe_open(path, "pt") as file:
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        record = json.loads((file.metadata() or {}).get("simtl", "{}"))
-    if record and remembered("weights", [path], lambda _: _digest(tensors)) != [record["sha256"]]:
+        record = _record(file)
+    if record and remembered("weights", [path], lambda _: digest(tensors)) != [record["sha256"]]:
         raise ValueError(f"{path.name} does not match its checksum")
     return tensors | {name: tensors[owner] for name, owner in record.get("tied", {}).items()}
 
 
-def _digest(tensors: Mapping[str, Tensor]) -> str:
-    digest = hashlib.sha256()
+def saved_digest(path: Path) -> str | None:
+    with safe_open(path, "pt") as file:
+        return _record(file).get("sha256")
+
+
+def _record(file: Any) -> dict[str, Any]:
+    return dict(json.loads((file.metadata() or {}).get("simtl", "{}")))
+
+
+def digest(tensors: Mapping[str, Tensor]) -> str:
+    sha256 = hashlib.sha256()
     for tensor in (tensors[name] for name in sorted(tensors) if tensors[name].numel()):
-        digest.update(tensor.flatten().view(torch.uint8).numpy().data)
-    return digest.hexdigest()
+        sha256.update(tensor.flatten().view(torch.uint8).numpy().data)
+    return sha256.hexdigest()
