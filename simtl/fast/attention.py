@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from simtl.fast.dropout import dropout
 from simtl.fast.deferred import Deferred
+from simtl.fast.dropout import dropout
 from simtl.model import attention
 
 

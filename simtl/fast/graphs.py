@@ -32,7 +32,9 @@ class Compiled(nn.Module):
         else:
             self.passes = torch.compile(passes.forward, fullgraph=True, dynamic=False)
 
-    def forward(self, audio: Tensor, tokens: Tensor, text: Tensor | None = None) -> Output:
+    def forward(
+        self, audio: Tensor, tokens: Tensor, text: Tensor | None, keep: None = None
+    ) -> Output:
         for parameter in self.parameters():
             if parameter.grad is not None:  # it may lie in the graph's memory, which is reused
                 parameter.grad = parameter.grad.clone()

@@ -1,6 +1,7 @@
 """Training a SimTLNet."""
 
+from simtl.training.objective import Objective
 from simtl.training.run import train
 from simtl.training.settings import Settings
 
-__all__ = ["Settings", "train"]
+__all__ = ["Objective", "Settings", "train"]

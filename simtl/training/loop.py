@@ -82,11 +82,11 @@ class Trainer:
         stalled = progress.best_batches > 0 and stale >= self.plan.patience * self.batches.per_epoch
         return stalled or progress.batches >= self.last_batch
 
-    def fit(self) -> None:
+    def fit(self, kind: type[Objective]) -> None:
         if self.done:
             return
         fabric, progress, first = self.processes.fabric, self.progress, self.progress.batches
-        objective = fabric.setup_module(self._objective(), move_to_device=False)
+        objective = fabric.setup_module(self._objective(kind), move_to_device=False)
         self.logs = Logs(self.folder.logs, self.settings, progress.log, self.processes.leads)
         self.started = time.monotonic(), first
         loaded = self.batches.load(first, self.last_batch, self.hardware.device)
@@ -109,9 +109,11 @@ class Trainer:
                         if self.done:
                             return
 
-    def _objective(self) -> Objective:
+    def _objective(self, kind: type[Objective]) -> nn.Module:
         if self.progress.scst_from is not None:
-            return SelfCritical(self.model, self.batches, self.hardware)
+            return SelfCritical(
+                kind(self.model, self.plan, self.hardware), self.model, self.batches
+            )
         model: nn.Module = self.model
         if self.plan.compile:
             batches, first = self.batches, self.batches.batch(0).to(self.hardware.device)
@@ -120,7 +122,7 @@ class Trainer:
             rows = math.ceil(len(first.related) / self.plan.processes)
             sample = first.audio, first.tokens, first.text
             model = Compiled(self.model, self.hardware, sample, rows, length)
-        return Objective(model, self.plan, self.hardware)
+        return kind(model, self.plan, self.hardware)
 
     def _step(self, losses: dict[str, Tensor]) -> None:
         # The rate is that of the batch's middle, so a warm-up wastes no step at zero.

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from simtl.fast.losses import caption_loss as fast_caption_loss
 from simtl.hardware import Hardware
-from simtl.model import IGNORE, caption_loss, contrastive_loss
+from simtl.model import IGNORE, Output, caption_loss, contrastive_loss
 from simtl.training.batches import Batch
 from simtl.training.settings import TrainSettings
 
@@ -22,18 +22,17 @@ class Objective(nn.Module):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """The loss and its parts. Summed over a step's batches and averaged over the processes,
         they are those of the whole step."""
+        keep = batch.targets != IGNORE if self.skip_padding else None
+        with self.hardware.autocast():
+            output = self.model(batch.audio, batch.tokens, batch.text, keep)
+        return self.losses(output, batch.targets if keep is None else batch.targets[keep], batch)
+
+    def losses(self, output: Output, targets: Tensor, batch: Batch) -> dict[str, Tensor]:
+        """`targets` go with `output.logits`, whether or not padding was skipped. All is logged."""
         smoothing, beta = self.settings.label_smoothing, self.settings.beta
-        if self.skip_padding:
-            keep = batch.targets != IGNORE
-            with self.hardware.autocast():
-                output = self.model(batch.audio, batch.tokens, batch.text, keep)
-            caption = fast_caption_loss(output.logits, batch.targets[keep], smoothing)
-        else:
-            with self.hardware.autocast():
-                output = self.model(batch.audio, batch.tokens, batch.text)
-            caption = caption_loss(output.logits, batch.targets, smoothing)
-        caption = caption * batch.token_weight
-        if batch.text is None:
+        cross_entropy = fast_caption_loss if self.skip_padding else caption_loss
+        caption = cross_entropy(output.logits, targets, smoothing) * batch.token_weight
+        if output.text_state is None:
             return {"loss": caption, "caption_loss": caption}
 
         audio, text = self._of_all_processes(output.audio_state, output.text_state, batch)

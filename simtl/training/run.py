@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext, redirect_stderr
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from simtl.captioning import Captioner
 from simtl.checkpoint import Checkpoint, load_checkpoint, open_checkpoint
@@ -26,6 +27,7 @@ from simtl.progress import note
 from simtl.training.batches import Batches
 from simtl.training.corpus import Corpus, build_corpus, read_sources
 from simtl.training.loop import Trainer
+from simtl.training.objective import Objective
 from simtl.training.processes import Processes, find_launcher, machine_number, running, spawn
 from simtl.training.run_folder import RunFolder
 from simtl.training.settings import Settings
@@ -44,8 +46,7 @@ class Result:
         return self.captioner.config.scores["val"]
 
 
-@dataclass(frozen=True)
-class Materials:
+class Materials(NamedTuple):
     settings: Settings  # with what they take from the `init` model
     parent: Checkpoint | None
     corpus: Corpus
@@ -54,12 +55,15 @@ class Materials:
 
 
 def train(
-    settings: Settings, encoder: AudioEncoder | None = None, overwrite: bool = False
+    settings: Settings,
+    encoder: AudioEncoder | None = None,
+    objective: type[Objective] = Objective,
+    overwrite: bool = False,
 ) -> Result:
     """Train, or go on with the run in `settings.out`, and score the test split.
 
-    `encoder` takes the place of `settings.encoder`. With `overwrite`, a finished run's
-    predictions and scores are replaced by the present ones.
+    `encoder` takes the place of `settings.encoder`, and `objective` that of the paper's loss.
+    With `overwrite`, a finished run's predictions and scores are replaced by the present ones.
     """
     _check(settings)
     launcher, plan = find_launcher(settings.train)
@@ -69,12 +73,12 @@ def train(
     trains = not folder.finished
     if launcher is None and plan.processes > 1:
         leads = machine_number(plan.machines) == 0
-        spawn(partial(_fit, settings, "spawn", encoder), plan)
+        spawn(partial(_fit, settings, "spawn", encoder, objective), plan)
         with _quiet():
             hardware = choose_hardware(settings.device, settings.precision)
             materials = _gather(settings, hardware, encoder)
     else:
-        materials, leads = _fit(settings, launcher, encoder)
+        materials, leads = _fit(settings, launcher, encoder, objective)
 
     corpus, audio = materials.corpus, materials.audio.encoder
     captioner = Captioner(load_checkpoint(folder.model), audio, materials.settings.decoding)
@@ -101,7 +105,10 @@ def _quiet(quiet: bool = True) -> AbstractContextManager[object]:
 
 
 def _fit(
-    settings: Settings, launcher: str | None, encoder: AudioEncoder | None
+    settings: Settings,
+    launcher: str | None,
+    encoder: AudioEncoder | None,
+    objective: type[Objective],
 ) -> tuple[Materials, bool]:
     """What each process does. Returns whether this one leads."""
     processes, folder = Processes(settings, launcher), RunFolder(settings)
@@ -123,7 +130,7 @@ def _fit(
             if folder.finished:
                 note(f"{folder.path} is already trained")
             else:
-                _learn(materials, folder, processes)
+                _learn(materials, folder, processes, objective)
                 if processes.leads:
                     folder.finish()
             processes.gather(None)  # by now the model is saved
@@ -151,16 +158,13 @@ def _gather(settings: Settings, hardware: Hardware, encoder: AudioEncoder | None
     return Materials(settings, parent, corpus, audio, text)
 
 
-def _learn(materials: Materials, folder: RunFolder, processes: Processes) -> None:
-    settings, corpus, audio, text = (
-        materials.settings,
-        materials.corpus,
-        materials.audio,
-        materials.text,
-    )
-    start = starting_point(settings, corpus, audio.encoder, text and text.encoder, materials.parent)
+def _learn(
+    materials: Materials, folder: RunFolder, processes: Processes, objective: type[Objective]
+) -> None:
+    settings, parent, corpus, audio, text = materials
+    start = starting_point(settings, corpus, audio.encoder, text and text.encoder, parent)
     batches = Batches(corpus.train, audio, text, start.vocabulary, settings, processes.rank)
-    if not materials.parent:
+    if not parent:
         audio_sample, text_sample = batches.sample()
         start.model.audio_projection.calibrate(audio_sample)
         if start.model.text_projection and text_sample is not None:
@@ -170,11 +174,11 @@ def _learn(materials: Materials, folder: RunFolder, processes: Processes) -> Non
     note(f"parameters: {learning:,} to train, of {sum(p.numel() for p in parameters):,}")
 
     trainer = Trainer(start, batches, (corpus.val, audio), folder, processes)
-    trainer.fit()
+    trainer.fit(objective)
     progress = trainer.progress
     if settings.scst.epochs and progress.scst_from is None:  # it goes on from the best so far
         del trainer, start, parameters
         processes.gather(None)
         best = with_lora(load_checkpoint(folder.model), settings)
         progress.scst_from = progress.batches
-        Trainer(best, batches, (corpus.val, audio), folder, processes, progress).fit()
+        Trainer(best, batches, (corpus.val, audio), folder, processes, progress).fit(objective)

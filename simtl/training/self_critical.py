@@ -10,10 +10,9 @@ from dataclasses import replace
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from simtl.decoding import ends_abruptly, sample
-from simtl.hardware import Hardware
 from simtl.metrics.corpus_cider import CorpusCider
 from simtl.metrics.tokeniser import normalise
 from simtl.model import IGNORE, SimTLNet
@@ -23,12 +22,13 @@ from simtl.training.objective import Objective
 END = " </s>"
 
 
-class SelfCritical(Objective):
-    model: SimTLNet
+class SelfCritical(nn.Module):
+    """`objective`, with most of its caption loss exchanged for the policy gradient's."""
 
-    def __init__(self, model: SimTLNet, batches: Batches, hardware: Hardware) -> None:
+    def __init__(self, objective: Objective, model: SimTLNet, batches: Batches) -> None:
+        super().__init__()
+        self.objective, self.model, self.hardware = objective, model, objective.hardware
         settings = batches.settings
-        super().__init__(model, settings.train, hardware)
         self.scst, self.vocabulary = settings.scst, batches.vocabulary
         self.sampling = replace(
             settings.decoding, samples=self.scst.samples, temperature=1.0, complete_endings=False
@@ -37,11 +37,11 @@ class SelfCritical(Objective):
         self.cider = CorpusCider.of(self.references)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        losses = super().forward(batch)
+        losses: dict[str, Tensor] = self.objective(batch)
         self.model.eval()  # samples and their probabilities come from one model, without dropout
         policy_loss, reward = self._policy_loss(batch)
         self.model.train()
-        share = 1 if batch.text is None else self.settings.beta
+        share = 1 if batch.text is None else self.objective.settings.beta
         change = policy_loss + (self.scst.cross_entropy - 1) * losses["caption_loss"]
         return losses | {"loss": losses["loss"] + share * change, "reward": reward * batch.weight}
 
