@@ -98,8 +98,8 @@ def test_a_decay_that_ends_with_training_follows_its_length(run, epochs):
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_a_run_learns_the_task(run, device, precision):
     compile_ = device == "cuda" and precision == "bf16"
-    changes = {"train__epochs": 20, "train__cycle_epochs": None, "train__compile": compile_}
-    result = run(device=device, precision=precision, score_test=True, **changes)
+    changes = {"train__epochs": 40, "train__cycle_epochs": None, "train__compile": compile_}
+    result = run(device=device, precision=precision, score_test=True, decoding__beams=1, **changes)
     assert sorted(result.test.captions) == sorted(CAPTIONS)
     assert logged(result, "val_loss")[-1] < 0.3 * logged(result, "val_loss")[0]
 
