@@ -21,6 +21,7 @@ from simtl.errors import SimtlError
 
 LISTS_OF_FILES = {"concat", "dash", "hls", "image2", "imf", "rtp", "rtsp", "sdp", "vobsub"}
 FORMATS = ",".join(av.formats_available - LISTS_OF_FILES)
+DTS_MARKS = (b"\xff\x1f\x00\xe8", b"\xfe\x7f\x01\x80")  # surround CDs hide it in 16-bit WAV
 
 
 def decode(path: Path, sample_rate: int, longest: float, timed: bool) -> Iterator[Samples]:
@@ -52,7 +53,16 @@ def open_audio(path: Path) -> InputContainer:
         raise SimtlError(f"{path} is cut short (truncated): copy or download it again")
     # Neither a name that looks like a URL nor a playlist may make FFmpeg open anything else.
     allowed = {"protocol_whitelist": "file", "format_whitelist": FORMATS}
-    return av.open(f"file:{path}", "r", container_options=allowed, metadata_errors="ignore")
+    options = allowed | _wav_options(path)
+    return av.open(f"file:{path}", "r", container_options=options, metadata_errors="ignore")
+
+
+def _wav_options(path: Path) -> dict[str, str]:
+    """FFmpeg takes longer to search a WAV's samples for other formats than to decode them."""
+    with path.open("rb") as file:
+        head = file.read(1 << 17)
+    plain = head[8:12] == b"WAVE" and not any(mark in head for mark in DTS_MARKS)
+    return {"max_probe_packets": "1", "max_size": "32768"} if plain else {}
 
 
 def _samples(track: Track, sample_rate: int, longest: float) -> Iterator[Samples]:

@@ -109,8 +109,9 @@ def join_frames(frames: Iterator[av.AudioFrame]) -> Iterator[NDArray[Any]]:
     # The resampler only interleaves and converts to float: the rate and channels stay.
     interleaver, queue = av.AudioResampler("flt"), av.AudioFifo()
     for frame in chain(frames, [None]):
-        for interleaved in interleaver.resample(frame):
-            interleaved.pts = None  # the queue would refuse a gap in the timestamps
-            queue.write(interleaved)
+        if frame is not None:
+            frame.pts = None  # the queue would refuse a gap in the timestamps
+            queue.write(frame)
         while joined := queue.read(BLOCK, partial=frame is None):
-            yield joined.to_ndarray().reshape(joined.samples, -1).T
+            for block in interleaver.resample(joined):
+                yield block.to_ndarray().reshape(block.samples, -1).T

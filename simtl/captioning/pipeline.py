@@ -18,6 +18,7 @@ Tag = TypeVar("Tag")
 Result = TypeVar("Result")
 Source = Path | Samples | SimtlError  # samples are mono, at the encoder's rate
 Input = Samples | Frames | None  # None where there is nothing to compute
+FIRST_BATCH = 32
 
 
 def process(
@@ -48,13 +49,28 @@ def process(
         results = iter(compute([frames for _, frames in batch if frames is not None]))
         return [(tag, None if frames is None else next(results)) for tag, frames in batch]
 
-    batches = in_batches(encoded(), lambda _: 1, batch_size)
+    batches = _batches(encoded(), batch_size)
     if encoder.hardware.device.type == "cpu":
-        finished = workers.map(finish, batches, fewest=2 * workers.count)
+        finished = workers.map(finish, batches, fewest=workers.count + 1)
     else:
         finished = map(finish, batches)
     for batch in finished:
         yield from batch
+
+
+def _batches(
+    items: Iterator[tuple[Tag, Frames | None]], largest: int
+) -> Iterator[list[tuple[Tag, Frames | None]]]:
+    """Small at first, and for long recordings, so that a job stopped early has results to keep."""
+    batch, size, done = [], 0, 0
+    for tag, frames in items:
+        batch.append((tag, frames))
+        size += 1 + (int(frames.times[-1]) // 60 if frames else 0)  # a minute counts as a clip
+        if size >= min(largest, max(FIRST_BATCH, done // 3)):
+            yield batch
+            batch, size, done = [], 0, done + size
+    if batch:
+        yield batch
 
 
 def read_chunks(source: Source, rate: int, timed: bool = False) -> Iterator[Samples]:

@@ -69,6 +69,7 @@ def caption(
     from simtl.captioning.jobs import caption_cache, caption_files, continue_files
     from simtl.captioning.recordings import name_recordings, refuse_as_output
     from simtl.captioning.windows import Windowing
+    from simtl.fast.allocator import keep_freed_memory
 
     paths, decoding = options.split_decoding(arguments)
     if not paths:
@@ -111,6 +112,7 @@ def caption(
         wider = usual.updated({"beams": top})
         captioner = Captioner(captioner.checkpoints, captioner.encoder, wider)
 
+    keep_freed_memory()
     if not output:
         results = caption_files(captioner, files, windowing)
         if not sys.stdout.isatty():  # on a terminal, the captions are the progress

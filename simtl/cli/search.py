@@ -41,6 +41,7 @@ def search(
     from simtl.captioning.formats import clock
     from simtl.captioning.recordings import name_recordings, refuse_as_output
     from simtl.captioning.windows import Windowing
+    from simtl.fast.allocator import keep_freed_memory
 
     if len(models := options.models(model)) > 1:
         raise SimtlError("search compares one model's embeddings: give --model once")
@@ -63,6 +64,7 @@ def search(
         inputs = [*map(str, files), captioner.search_cache(files, windowing).inputs(files)]
         check_rerun(output, overwrite, job := [query, top, per_file, as_json, inputs])
 
+    keep_freed_memory()
     matches = captioner.search(files, query, top, per_file, failures.add, **settings)
     if as_json:
         lines = [json.dumps({"matches": [asdict(match) for match in matches]}, default=str)]

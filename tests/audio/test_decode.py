@@ -142,6 +142,15 @@ def test_the_default_track_is_the_one_that_is_read(tmp_path, name):
     assert_is_the_tone(read_audio(tmp_path / name, 16_000))
 
 
+def test_dts_inside_a_wav_is_decoded_and_not_taken_for_noise(tmp_path):
+    sound = save(tmp_path / "in.wav", [tone(2, 44_100)] * 2, "pcm_s16le", 44_100)
+    ffmpeg("-i", sound, "-strict", -2, "-b:a", 1_411_200, dts := tmp_path / "a.dts")
+    with wave.open(str(path := tmp_path / "a.wav"), "wb") as file:
+        file.setparams((2, 2, 44_100, 0, "NONE", ""))
+        file.writeframes(np.frombuffer(dts.read_bytes(), ">i2").astype("<i2").tobytes())
+    assert_is_the_tone(read_audio(path, 16_000))
+
+
 def test_an_rf64_file_is_read_whole_and_refused_when_cut(tmp_path):
     path = save(tmp_path / "a.wav", tone(), "pcm_s16le", muxer={"rf64": "always"})
     assert_is_the_tone(read_audio(path, 16_000))
