@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from simtl.audio import find_audio
@@ -46,11 +46,3 @@ def refuse_as_output(output: Path, inputs: Paths) -> None:
     files = filter(os.path.exists, map(expand, inputs))
     if output.is_file() and any(map(output.samefile, files)):
         raise SimtlError(f"{output} is one of the inputs: give -o another name")
-
-
-def find_recordings(paths: Paths, on_error: Callable[[SimtlError], None]) -> list[Path]:
-    return list(name_recordings(paths, on_error))
-
-
-def short_names(paths: Sequence[Path]) -> list[str]:
-    return list(name_recordings(paths, print).values())

@@ -1,4 +1,6 @@
 import hashlib
+import json
+import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -69,3 +71,32 @@ def test_a_slip_in_a_folders_name_fetches_nothing(hub, tmp_path):
         with pytest.raises(simtl.SimtlError, match=r"no config\.json"):
             simtl.load(name)
     assert hub == []
+
+
+def test_an_ensemble_of_a_model_with_itself_is_that_model(captioner, toy_model):
+    both = simtl.load([toy_model, toy_model], precision="fp32").caption(toy.sound("low"), toy.RATE)
+    alone = captioner.caption(toy.sound("low"), toy.RATE)
+    assert (both.text, both.score) == (alone.text, pytest.approx(alone.score, abs=1e-4))
+
+
+def test_models_on_different_encoders_are_no_ensemble(toy_model, tmp_path):
+    other = shutil.copytree(toy_model, tmp_path / "other")
+    config = json.loads((other / "config.json").read_text())
+    config["audio_encoders"][0] |= {"name": "cnn14", "fingerprint": "another"}
+    (other / "config.json").write_text(json.dumps(config))
+    with pytest.raises(simtl.SimtlError, match=r"other uses 'cnn14'.*the same audio encoder"):
+        simtl.load([toy_model, other])
+
+
+def test_any_decoding_setting_can_be_changed_and_sampling_is_seeded(toy_model):
+    def captions(seed):
+        settings = {"samples": 8, "candidates": "samples", "temperature": 3, "seed": seed}
+        best = simtl.load(toy_model, decoding=settings).caption(toy.sound("low"), toy.RATE)
+        return [caption.text for caption in best.top()]
+
+    assert captions(1) == captions("1") != captions(2)
+
+
+def test_without_acceleration_the_model_is_plain_modules_in_eval_mode(toy_model):
+    model = simtl.load(toy_model, accelerate=False).model
+    assert not any(m.training or "simtl.fast" in type(m).__module__ for m in model.modules())

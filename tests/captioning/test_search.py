@@ -9,7 +9,6 @@ import torch
 from simtl import Captioner, SimtlError
 from simtl.audio import write_audio
 from simtl.encoders import resample_steps
-from simtl.model import Training
 from tests import toy
 from tests.recordings import recording
 
@@ -71,8 +70,9 @@ def test_embeddings_are_the_states_that_training_contrasts(captioner):
     samples = toy.sound("low").astype("float32")
     frames = captioner.encoder.encode(samples).values
     [tokens] = captioner.text_encoder.encode(["something hums deep and low"])
-    steps = (resample_steps(x, captioner.config.model.steps)[None] for x in (frames, tokens))
-    _, states = captioner.checkpoint.model(*steps, Training())
+    audio, text = (resample_steps(x, captioner.config.model.steps)[None] for x in (frames, tokens))
+    out = captioner.model(audio, torch.zeros(1, 1, dtype=torch.long), text)
+    states = torch.cat([out.audio_state, out.text_state])
     ours = [
         captioner.embed_audio(samples, toy.RATE),
         captioner.embed_text("Something HUMS, deep and low."),
