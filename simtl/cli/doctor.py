@@ -44,9 +44,10 @@ def _machine() -> Iterator[tuple[str, str]]:
     from simtl.hardware import choose_hardware
     from simtl.metrics.java import find_java, java_version
 
-    hardware = choose_hardware()
-    device = torch.cuda.get_device_name() if hardware.device.type == "cuda" else "CPU"
-    yield "Device", f"{device}, {hardware.precision}, PyTorch {torch.__version__}"
+    try:
+        yield "Device", f"{choose_hardware()}, PyTorch {torch.__version__}"
+    except SimtlError as error:
+        yield "Device", f"not ready: {error}"
     try:
         yield "Java", f"{java_version()}, {find_java()}"
     except SimtlError as error:
