@@ -34,7 +34,8 @@ OURS = {  # name: what makes it, within this package
 
 def _makers() -> dict[str, EntryPoint]:
     ours = [EntryPoint(name, f"{__package__}.{target}", GROUP) for name, target in OURS.items()]
-    return {maker.name: maker for maker in (*ours, *entry_points(group=GROUP))}
+    first_wins = [*entry_points(group=GROUP), *ours]
+    return {maker.name: maker for maker in reversed(first_wins)}
 
 
 def audio_encoder_names() -> list[str]:

@@ -70,4 +70,6 @@ def _cause(error: Exception) -> str:
         return " ".join(str(error).split("\n\n")[:2][-1].split())
     if isinstance(error, SimtlError):
         return "what came is not the file"
-    return "the transfer stalled" if isinstance(error, DownloadCancelled) else type(error).__name__
+    if isinstance(error, DownloadCancelled):
+        return "the transfer stalled"
+    return type(error.__cause__ or error).__name__  # its last attempt's
