@@ -2,8 +2,9 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Generator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
 from typing import Any
 
 from simtl.errors import SimtlError
@@ -12,14 +13,21 @@ from simtl.web.uploads import Upload
 
 Job = Generator[dict[str, Any], None, None]  # it can be stopped after each event
 AT_ONCE, MOST_WAITING = 16, 64
-HEARTBEAT_SECONDS = 2  # an empty line tells a busy server from a lost one
+HEARTBEAT_SECONDS = 1  # an empty line tells a busy server from a lost one
 
 
 class Jobs:
-    def __init__(self) -> None:
-        self.slots, self.count = asyncio.Semaphore(AT_ONCE), 0
+    def __init__(self, stopping: Callable[[], bool]) -> None:
+        self.slots, self.count, self.stopping = asyncio.Semaphore(AT_ONCE), 0, stopping
 
     async def run(self, job: Job, upload: Upload) -> AsyncIterator[str]:
+        async with aclosing(self._lines(job, upload)) as lines:
+            async for line in lines:
+                if self.stopping():
+                    return
+                yield line
+
+    async def _lines(self, job: Job, upload: Upload) -> AsyncGenerator[str, None]:
         if self.count >= AT_ONCE + MOST_WAITING:
             yield _line(error="The server is busy: try again in a minute.")
             return

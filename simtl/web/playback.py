@@ -55,6 +55,7 @@ def copy_picture(path: Path, copy: Path, longest: float) -> Iterator[float]:
         with open_audio(path) as source, av.open(str(copy), "w", "webm") as target:
             stream = target.add_stream("libvpx", FRAME_RATE, options)
             assert isinstance(stream, av.VideoStream)
+            stream.thread_count = 1  # its threads wait by spinning, which crawls on a busy machine
             for number, (tick, pixels) in enumerate(_small_frames(source, longest)):
                 if not number:
                     stream.height, stream.width = pixels.shape[:2]

@@ -1,7 +1,7 @@
 """The page's files, and the requests that it makes."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import asdict
 from importlib.resources import files
@@ -27,8 +27,9 @@ SWEEP_SECONDS = 600
 LONGEST_QUERY = 500  # characters
 
 
-def build_app(analysis: Analysis) -> Starlette:
-    uploads, limits, jobs = analysis.uploads, analysis.limits, Jobs()
+def build_app(analysis: Analysis, stopping: Callable[[], bool]) -> Starlette:
+    """Once `stopping` is true, jobs end, so that the server need not wait for them."""
+    uploads, limits, jobs = analysis.uploads, analysis.limits, Jobs(stopping)
 
     def find(request: Request) -> Upload:
         if upload := uploads.find(request.path_params["key"]):

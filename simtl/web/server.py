@@ -40,12 +40,14 @@ def serve(
     private = ipaddress.ip_address(address).is_loopback
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     with TemporaryDirectory(prefix="simtl-", ignore_cleanup_errors=True) as folder:
-        app = build_app(Analysis(captioner, Uploads(Path(folder)), limits, windowing))
+        analysis = Analysis(captioner, Uploads(Path(folder)), limits, windowing)
+        app = build_app(analysis, stopping=lambda: server.should_exit)
         guarded = Guard(app, {host, "localhost"} if private else None)
         if not private:
             note(f"the page has no password: anyone who can reach port {port} can use it")
         print(f"http://{host}:{port}", flush=True)
         config = uvicorn.Config(
-            guarded, log_level="warning", ws="none", timeout_graceful_shutdown=2
+            guarded, log_level="warning", ws="none", timeout_graceful_shutdown=3
         )
-        uvicorn.Server(config).run([listener])
+        server: uvicorn.Server = uvicorn.Server(config)
+        server.run([listener])

@@ -33,14 +33,16 @@ class Served:
         listener = listen("127.0.0.1", self.port)
         self.port = listener.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
-        app = Guard(build_app(analysis), {"127.0.0.1"})
+        app = build_app(analysis, lambda: self.server.should_exit and not self.server.force_exit)
+        app = Guard(app, {"127.0.0.1"})
         self.server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off"))
         self.thread = threading.Thread(target=self.server.run, args=[[listener]], daemon=True)
         self.thread.start()
         until(lambda: self.server.started)
 
     def stop(self):
-        self.server.should_exit = self.server.force_exit = True
+        """Abruptly, as if it were killed."""
+        self.server.force_exit = self.server.should_exit = True
         self.thread.join()
 
     def _watched(self, job, name):

@@ -98,6 +98,16 @@ def test_work_stops_when_its_client_leaves_and_the_rest_wait_or_are_refused(
     assert [len(job) - 1 for job in served.jobs] == [1, 2]
 
 
+def test_a_stopping_server_ends_its_jobs_without_a_traceback(served, tmp_path, caplog):
+    served.hold_from = 5
+    job = events(upload(served, saved(tmp_path / "slow.wav", recording())) + "/timeline")
+    next(event for event in job if "cue" in event)
+    served.server.should_exit = True
+    assert not any(job)
+    served.thread.join()
+    assert [record for record in caplog.records if record.levelname == "ERROR"] == []
+
+
 def test_a_large_upload_is_refused_before_any_of_it_is_sent(served):
     for header, status in [
         (("Content-Length", 8_000_001), 413),

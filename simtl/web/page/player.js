@@ -58,7 +58,7 @@ export async function makePlayable(upload, { seconds, video, exact }) {
   };
   const copySound = async () => {
     const source = await copy("sound");
-    wanted = position();
+    wanted ??= sound.played.length ? sound.currentTime : 0; // an excerpt's clock may not start at 0
     sound.src = source;
     sound.addEventListener("error", () => fail(sound.error), { signal: upload.signal });
   };

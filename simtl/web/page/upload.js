@@ -1,6 +1,6 @@
 // A file, and the server's work on it. The file stays here, so it outlives the connection.
 
-const SILENT_MS = 20_000; // a working server sends a line every two seconds
+const SILENT_MS = 20_000; // a working server sends a line every second
 const LOST = "The connection to the server was lost. Your recording is still here.";
 
 // What is wrong with a file or a query. Trying again would not help.
