@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from itertools import starmap
 from numbers import Number
@@ -209,13 +209,12 @@ class Captioner:
     @cached_property
     def fingerprint(self) -> str:
         """Of all that is in the model's folder, and of the device and precision."""
-        digest, hardware = hashlib.sha256(), self.encoder.hardware
+        parts = [str(self.encoder.hardware)]
         for checkpoint in self.checkpoints:
-            words = checkpoint.vocabulary.tokenizer.to_str()
-            digest.update(f"{checkpoint.config} {hardware} {words}".encode())
-            for tensor in checkpoint.model.state_dict().values():
-                digest.update(tensor.flatten().view(torch.uint8).numpy(force=True).data)
-        return digest.hexdigest()
+            # Plain modules are there to be changed, so their file's checksum may be out of date.
+            weights = checkpoint.checksum if self.accelerate else replace(checkpoint).checksum
+            parts += [weights, str(checkpoint.config), checkpoint.vocabulary.tokenizer.to_str()]
+        return hashlib.sha256(" ".join(parts).encode()).hexdigest()
 
     def _captions(self, clips: Sequence[Frames]) -> list[Caption]:
         return [Caption.best_of(found) for found in self.generator.generate(clips)]

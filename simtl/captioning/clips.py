@@ -8,11 +8,13 @@ from typing import TypeVar
 import numpy as np
 import torch
 
+from simtl.audio import Samples
 from simtl.captioning.pipeline import Input, Source, process, read_chunks
 from simtl.captioning.windows import is_silent
 from simtl.captioning.workers import Workers
 from simtl.encoders import AudioEncoder, Frames
 from simtl.encoders.frames import join_frames
+from simtl.encoders.windows import cut_windows
 from simtl.errors import SimtlError
 
 Result = TypeVar("Result")
@@ -56,7 +58,21 @@ def _read(encoder: AudioEncoder, source: Source, workers: Workers, skip_silence:
         return None if skip_silence and is_silent([samples], rate) else samples
     if skip_silence and is_silent(workers.until_stopped(read_chunks(source, rate)), rate):
         return None
-    return average_down(encoder.encode_stream(chain(held, chunks)))
+    return average_down(_encode_windows(encoder, chain(held, chunks)))
+
+
+def _encode_windows(encoder: AudioEncoder, chunks: Iterable[Samples]) -> Iterator[Frames]:
+    """`encode_stream`, but a recording that has several cores gives each a window."""
+    if encoder.batch_samples:
+        return encoder.encode_stream(chunks)
+    rate = encoder.sample_rate
+
+    def encode(window: tuple[int, Samples]) -> Frames:
+        frames = encoder.encode(window[1])
+        return Frames(frames.values, frames.times + window[0] / rate)
+
+    size, spare = round(encoder.window_seconds * rate), round(encoder.spare_seconds * rate)
+    return Workers().map(encode, cut_windows(chunks, size, spare))
 
 
 def average_down(windows: Iterator[Frames]) -> Frames:

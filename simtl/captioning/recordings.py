@@ -23,22 +23,28 @@ def name_recordings(
     A manifest's clip keeps the name that it has there. Any other file goes by its own name, as
     DCASE wants it. Where two would share a name, both go by their paths.
     """
-    names: dict[Path, str] = {}
+    found: dict[Path, tuple[Path, str]] = {}  # by absolute path
     skipped: list[Path] = []
     for path in map(expand, paths):
-        if os.path.isdir(path):  # noqa: PTH112 (Path's raises for a name that is too long)
-            found = {file: file.name for file in find_audio(path, skipped)}
-        elif path.suffix.lower() in MANIFEST_SUFFIXES:
-            found = {clip.path: clip.name for clip in read_manifest(path, clip_column)}
-        else:
-            found = {path: path.name}
-        names |= found
-        if not found:
-            on_error(SimtlError(f"{path} holds no audio files: check the folder"))
-    if others := sorted(path.name for path in skipped if path not in names):
+        try:
+            for file, name in _contents(path, skipped, clip_column):
+                found.setdefault(file.absolute(), (file, name))
+        except SimtlError as error:
+            on_error(error)
+    if others := sorted(path.name for path in skipped if path.absolute() not in found):
         note(f"skipped {len(others):,} (hidden, unreadable or not audio): {some_of(others)}")
-    uses = Counter(names.values())
-    return {path: name if uses[name] == 1 else os.fspath(path) for path, name in names.items()}
+    uses = Counter(name for _, name in found.values())
+    return {file: name if uses[name] == 1 else os.fspath(file) for file, name in found.values()}
+
+
+def _contents(path: Path, skipped: list[Path], clip_column: str | None) -> list[tuple[Path, str]]:
+    if os.path.isdir(path):  # noqa: PTH112 (Path's raises for a name that is too long)
+        if not (files := find_audio(path, skipped)):
+            raise SimtlError(f"{path} holds no audio files: check the folder")
+        return [(file, file.name) for file in files]
+    if path.suffix.lower() in MANIFEST_SUFFIXES:
+        return [(clip.path, clip.name) for clip in read_manifest(path, clip_column)]
+    return [(path, path.name)]
 
 
 def refuse_as_output(output: Path, inputs: Paths) -> None:

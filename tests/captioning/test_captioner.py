@@ -77,7 +77,7 @@ def test_features_are_the_encoders_frames(captioner, unseen):
 def test_a_streamed_recording_is_embedded_as_its_whole_frames_are(captioner):
     samples = np.concatenate([toy.sound("low", seconds=40), toy.sound("high", seconds=35)])
     whole = captioner.generator.embed([captioner.features(samples, toy.RATE).values])[0]
-    assert torch.equal(captioner.embed_audio(samples, toy.RATE), whole)
+    torch.testing.assert_close(captioner.embed_audio(samples, toy.RATE), whole)
 
 
 def test_hours_of_frames_are_averaged_down_to_nearly_the_same_steps():
