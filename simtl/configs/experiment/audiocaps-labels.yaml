@@ -12,7 +12,8 @@ data:
 model:
   steps: 2 # labels have no order in time
 train:
-  epochs: 6
+  epochs: 4
   batch_size: 128
   warmup_epochs: 0.2
   keep_from: 0.5
+  beta: 0.5 # the paper's
