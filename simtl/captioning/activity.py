@@ -20,7 +20,9 @@ FLOOR_DB = -75.0  # a level below it says nothing about the background
 STANDS_OUT_DB = 12.0  # how far a faint sound must rise above the background
 NEIGHBOURS = 10 * TICKS_A_SECOND  # to either side, whose median level is the background's
 SPECTRUM_TICKS = 2 * TICKS_A_SECOND  # faint ticks are told from hiss this many at a time
-ECHO_TICKS, LULL_DB = 3 * TICKS_A_SECOND, 8.0
+ALIKE_DB = 5.0  # ticks of steady noise stay this close to their median
+ECHO_TICKS = 3 * TICKS_A_SECOND  # beside a loud sound, a shorter background gets no window
+LULL_DB = 8.0  # but it joins that sound if it is this close to loud
 BAND_HERTZ = np.geomspace(100, 6124, 15)
 TELEPHONE_BANDS = 12  # up to 3.4 kHz, which every sample rate and codec keeps
 
@@ -90,16 +92,24 @@ def _median_level(ticks: Iterable[Tick | None]) -> float:
 
 def _background(labelled: Labelled, rate: int) -> Labelled:
     """Between the foreground's sounds, whatever is more than hiss, however faint."""
-    for activity, run in groupby(labelled, itemgetter(1)):
-        if activity is Activity.FOREGROUND:
+
+    def is_faint(pair: tuple[Tick, Activity]) -> bool:
+        return pair[1] is Activity.NONE and pair[0].level > SILENT_DB
+
+    for faint, run in groupby(labelled, is_faint):
+        if not faint:
             yield from run
             continue
         while ticks := [tick for tick, _ in islice(run, SPECTRUM_TICKS)]:
-            rows = [tick.samples for tick in ticks if tick.level > SILENT_DB]
-            sound = bool(rows) and not _is_hiss(rows, rate)
-            for tick in ticks:
-                audible = sound and tick.level > SILENT_DB
-                yield tick, Activity.BACKGROUND if audible else Activity.NONE
+            hiss = _is_hiss(_typical(ticks), rate)
+            yield from zip(ticks, repeat(Activity.NONE if hiss else Activity.BACKGROUND))
+
+
+def _typical(ticks: list[Tick]) -> list[Samples]:
+    """Those near the median level, if most are: hiss beside a sound is still hiss."""
+    level = median(tick.level for tick in ticks)
+    alike = [tick for tick in ticks if abs(tick.level - level) < ALIKE_DB]
+    return [tick.samples for tick in (alike if 2 * len(alike) > len(ticks) else ticks)]
 
 
 def _is_hiss(rows: list[Samples], rate: int) -> bool:

@@ -150,16 +150,10 @@ class Captioner:
         normal = [normalise(each) for each in texts]
         if "" in normal:
             raise SimtlError(f"{texts[normal.index('')]!r} has no words: describe the sound")
-        encoder, size, rows = (
-            self.text_encoder,
-            self.generator.batch_size,
-            [self.generator.embed([])],
-        )
-        for start in range(0, len(normal), size):
-            rows.append(
-                self.generator.embed(encoder.encode(normal[start : start + size]), text=True)
-            )
-        return rows[1][0] if isinstance(text, str) else torch.cat(rows)
+        encoder, size = self.text_encoder, self.generator.batch_size
+        batches = (encoder.encode(normal[at : at + size]) for at in range(0, len(normal), size))
+        rows = torch.cat([self._embed([]), *(self.generator.embed(b, text=True) for b in batches)])
+        return rows[0] if isinstance(text, str) else rows
 
     def search(
         self,

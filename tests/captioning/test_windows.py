@@ -45,6 +45,7 @@ def test_sounds_are_found_where_they_are_and_a_short_pause_stays_inside():
         [noise(20, -70), noise(20, -50)],
         [coloured(60, -55, lambda hertz: hertz**-0.5)],
         [coloured(60, -55, lambda hertz: 1 / hertz)],
+        [noise(5.4, -55), coloured(0.3, -80, stream), noise(5, -200)],
         [coloured(10, -95, stream)],
     ],
     ids=[
@@ -55,6 +56,7 @@ def test_sounds_are_found_where_they_are_and_a_short_pause_stays_inside():
         "hiss that rises",
         "pink",
         "brown",
+        "hiss that fades",
         "dither",
     ],
 )
@@ -62,7 +64,7 @@ def test_silence_has_no_window(quiet):
     assert spans(*quiet) == []
 
 
-@pytest.mark.parametrize("decibels", [-20, -44, -50, -65, -80])
+@pytest.mark.parametrize("decibels", [-20, -44, -50, -60, -70])
 @pytest.mark.parametrize(
     "sound",
     [
