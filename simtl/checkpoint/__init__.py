@@ -4,17 +4,13 @@ from simtl.checkpoint.averaging import average_checkpoints
 from simtl.checkpoint.config import Config, EncoderRecord
 from simtl.checkpoint.folder import Checkpoint, load_checkpoint, read_config, save_checkpoint
 from simtl.checkpoint.opening import open_checkpoint
-from simtl.decoding import DecodingConfig
-from simtl.metrics.tokeniser import normalise
 
 __all__ = [
     "Checkpoint",
     "Config",
-    "DecodingConfig",
     "EncoderRecord",
     "average_checkpoints",
     "load_checkpoint",
-    "normalise",
     "open_checkpoint",
     "read_config",
     "save_checkpoint",

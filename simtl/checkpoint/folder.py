@@ -14,7 +14,6 @@ from simtl.checkpoint.card import model_card
 from simtl.checkpoint.config import FORMAT_VERSION, Config, upgraded_name
 from simtl.checkpoint.pretrained import build_language_model
 from simtl.checkpoint.weights import digest, load_weights, save_weights, saved_digest
-from simtl.data.seen import SEEN_AUDIO as SEEN_AUDIO
 from simtl.data.seen import SEEN_FILES, Seen
 from simtl.errors import SimtlError
 from simtl.files import save_text
@@ -35,10 +34,6 @@ class Checkpoint:
     vocabulary: Vocabulary
     seen: Seen = field(default_factory=Seen)
     cider: CorpusCider = field(default_factory=CorpusCider)  # with the training captions' weights
-
-    @property
-    def seen_audio(self) -> dict[str, str]:
-        return self.seen.digests
 
     @cached_property
     def checksum(self) -> str:
@@ -109,7 +104,7 @@ def load_checkpoint(folder: Path) -> Checkpoint:
     config = read_config(folder)
     try:
         marks = (config.vocabulary.get(mark) for mark in ("prompt", "end"))
-        vocabulary = Vocabulary(Tokenizer.from_file(str(folder / TOKENIZER)), *marks)  # type: ignore[arg-type]
+        vocabulary = Vocabulary(Tokenizer.from_file(str(folder / TOKENIZER)), *marks)
         weights = {upgraded_name(n): w for n, w in load_weights(folder / WEIGHTS).items()}
         # Format 1 has no checksum, but a download that stopped leaves whole matrices of zeros.
         matrices = (w for w in weights.values() if w.ndim > 1 and config.format_version == 1)

@@ -92,7 +92,8 @@ def composed(overrides: Sequence[str], with_hydra: bool = False) -> Iterator[Dic
         choices = ", ".join(error.options or ())
         raise SimtlError(f"there is no {error.missing_cfg_file}: choose among {choices}") from error
     except (HydraException, OmegaConfBaseException, ValueError) as error:
-        lines = [str(e).partition("\n")[0].rstrip(".") for e in (error, error.__cause__) if e]
+        text = re.sub(r"In '.*': \w+ raised while composing config:\n", "", str(error))
+        lines = [str(e).partition("\n")[0].rstrip(".") for e in (text, error.__cause__) if e]
         cause = re.sub(
             r"Key '(.*?)' (is )?not in .*", r"there is no such setting as '\1'", ": ".join(lines)
         )

@@ -1,5 +1,6 @@
 """Many captions for each clip, drawn from the model's own probabilities."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -52,11 +53,11 @@ def sample(
 
         copy = torch.cat([torch.stack([totals, ends & totals.isfinite(), going], 1), tokens], 1)
         host = copy.numpy(force=True)  # the step's only wait for a GPU
-        for row in host[:, 1].nonzero()[0]:
+        for row in np.flatnonzero(host[:, 1]):
             score = float(host[row, 0]) / length**config.length_penalty
             ids = host[row, 3 + start :].astype(int).tolist()
             drawing[row // count].append(Hypothesis(score, ids))
-        [alive] = host[:, 2].reshape(-1, count).any(1).nonzero()
+        alive = np.flatnonzero(host[:, 2].reshape(-1, count).any(1))
         if not len(alive):
             break
         if len(alive) < len(drawing):

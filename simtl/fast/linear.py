@@ -55,7 +55,7 @@ class Projection(nn.Module):
         return super().train(mode)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "packed": None}
+        return {**super().__getstate__(), "packed": None}  # type: ignore[no-untyped-call]
 
 
 class Linear(Projection, nn.Linear):

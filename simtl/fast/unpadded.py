@@ -19,7 +19,7 @@ class Layout(NamedTuple):
     slots: Tensor  # (rows, length): each one's place among the packed; any, for padding
 
     def pad(self, x: Tensor) -> Tensor:
-        return x[0].index_select(0, self.slots.flatten()).unflatten(0, self.slots.shape)
+        return x[0].index_select(0, self.slots.flatten()).view(*self.slots.shape, -1)
 
     def pack(self, x: Tensor) -> Tensor:
         return x.flatten(0, 1).index_select(0, self.real)[None]

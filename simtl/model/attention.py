@@ -1,5 +1,6 @@
 """Attention, as a module of its own so that a hook can see its queries and keys."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -17,7 +18,7 @@ class Attention(nn.Module):
 
 def split_heads(x: Tensor, heads: int) -> Tensor:
     """(batch, length, width) -> (batch, heads, length, head width)"""
-    return x.unflatten(2, (heads, -1)).transpose(1, 2)
+    return torch.unflatten(x, 2, (heads, -1)).transpose(1, 2)
 
 
 def merge_heads(x: Tensor) -> Tensor:

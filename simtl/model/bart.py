@@ -89,7 +89,7 @@ class Stack(nn.Module):
             if kv_cache:
                 x, kv_cache.past[i] = layer(x, kv_cache.audio[i], kv_cache.past[i])
             else:
-                x, _ = layer(x)
+                x = layer(x)[0]
         if kv_cache:
             kv_cache.length += x.shape[1]
         return x

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from simtl.model.simtlnet import SimTLNet
 
 
-def add_lora(model: SimTLNet, rank: int, alpha: float, modules: Sequence[str]) -> None:
+def add_lora(model: SimTLNet, rank: int, alpha: int, modules: Sequence[str]) -> None:
     """Freeze the language model, and adapt its layers of these names."""
     from peft import LoraConfig, inject_adapter_in_model
 
@@ -25,6 +25,6 @@ def merged_weights(model: nn.Module) -> dict[str, Tensor]:
     weights = {n.replace(".base_layer.", "."): w for n, w in state.items() if ".lora_" not in n}
     for name, module in model.named_modules():
         for adapter in getattr(module, "lora_A", ()):
-            change = module.get_delta_weight(adapter).detach()  # type: ignore[operator]
+            change = module.get_delta_weight(adapter).detach()
             weights[f"{name}.weight"] = weights[f"{name}.weight"] + change
     return weights

@@ -29,11 +29,12 @@ class Vocabulary:
         self.tokenizer, self.whole_words = tokenizer, isinstance(tokenizer.model, models.WordLevel)
         self.kept = kept or range(tokenizer.get_vocab_size())
         self.size = len(self.kept)
-        self.end: int = self.kept.index(tokenizer.token_to_id(END) if end is None else end)
-        prompt = prompt or [tokenizer.token_to_id(token) for token in (END, START)]
-        self.prompt: list[int] = [self.kept.index(i) for i in prompt]
+        found = ((token, tokenizer.token_to_id(token)) for token in (*SPECIAL, "<mask>"))
+        marks = {token: i for token, i in found if i is not None}
+        self.end = self.kept.index(marks[END] if end is None else end)
+        self.prompt = [self.kept.index(i) for i in prompt or (marks[END], marks[START])]
         special = {i for i, token in tokenizer.get_added_tokens_decoder().items() if token.special}
-        special |= {tokenizer.token_to_id(token) for token in (*SPECIAL, "<mask>")} - {None}
+        special.update(marks.values())
         self.suppressed = sorted(
             {self.kept.index(i) for i in special if i in self.kept} - {self.end}
         )

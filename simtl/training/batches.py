@@ -35,9 +35,9 @@ class Batch(NamedTuple):
     weight: float = 1.0  # of this batch in that step
     clips: tuple[int, ...] = ()  # each row's place in `Batches.clips`
 
-    def to(self, device: torch.device | str) -> Self:
+    def to(self, device: torch.device | str) -> "Batch":
         moved = (v.to(device, non_blocking=True) if isinstance(v, Tensor) else v for v in self)
-        return self._make(moved)
+        return Batch._make(moved)
 
 
 def teacher_forcing(captions: Sequence[list[int]], prompt: list[int]) -> tuple[Tensor, Tensor]:

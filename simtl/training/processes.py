@@ -48,6 +48,7 @@ def find_launcher(plan: TrainSettings) -> tuple[str | None, TrainSettings]:
             f"srun started {tasks} tasks for {plan.processes} devices: "
             "make --ntasks-per-node equal to train.devices, and --nodes to train.machines"
         )
+    os.environ.setdefault("SLURM_NTASKS_PER_NODE", str(plan.devices))  # Lightning insists on it
     return "srun", plan
 
 

@@ -162,7 +162,7 @@ def _learn(
     materials: Materials, folder: RunFolder, processes: Processes, objective: type[Objective]
 ) -> None:
     settings, parent, corpus, audio, text = materials
-    start = starting_point(settings, corpus, audio.encoder, text and text.encoder, parent)
+    start = starting_point(settings, corpus, audio.encoder, text.encoder if text else None, parent)
     batches = Batches(corpus.train, audio, text, start.vocabulary, settings, processes.rank)
     if not parent:
         audio_sample, text_sample = batches.sample()

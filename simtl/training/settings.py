@@ -103,7 +103,7 @@ class TrainSettings(Checked):
 @dataclass
 class LoraSettings(Checked):
     rank: int = setting(0, "Freeze the decoder and train adapters of this rank; 0 is off.", 0, 1024)
-    alpha: float = setting(16.0, "The adapters' output is scaled by alpha / rank.", TINY, 4096)
+    alpha: int = setting(16, "The adapters' output is scaled by alpha / rank.", 1, 4096)
     modules: list[str] = setting(
         ["q_proj", "v_proj", "q", "v", "c_attn", "query_key_value"], "The layers that get adapters."
     )

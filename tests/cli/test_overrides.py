@@ -27,7 +27,7 @@ def test_any_override_is_read_or_explained_in_one_line(override, sweep):
 
 
 @settings(derandomize=True, max_examples=10, deadline=None)
-@given(st.text("a é~/\\'\",=()[]{}*:", max_size=8).map("x{}".format))  # `${` is Hydra's
+@given(st.text("a é~/\\'\",=()[]{}*:$", max_size=8).map("x{}${{".format))
 def test_any_path_comes_through_unchanged(path):
     assert read_settings([f"data.manifest={path}"])[0].data.manifest == path
 

@@ -36,7 +36,9 @@ def test_a_wrong_override_gets_one_line(cli, toy_manifest, tmp_path, override, m
     assert not (tmp_path / "o").exists()
 
 
-@pytest.mark.parametrize("path", ["~/Bäche (2)/it's, a=b.csv", r"C:\data\x.csv", "007", "[a]"])
+@pytest.mark.parametrize(
+    "path", ["~/Bäche (2)/it's, a=b.csv", r"C:\data\x.csv", "007", "[a]", r"a\${b}/${c", "'t.csv"]
+)
 def test_paths_need_no_quoting(path):
     assert read_settings([f"data.manifest={path}"])[0].data.manifest == path
 

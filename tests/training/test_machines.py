@@ -53,3 +53,36 @@ def test_machines_that_do_not_share_their_folder_are_told_so(toy_manifest, tmp_p
 def test_a_machine_that_does_not_know_its_number_is_told_at_once(toy_manifest, tmp_path):
     with pytest.raises(SimtlError, match=r"NODE_RANK .*\(0 to 1\)"):
         train(toy.settings(toy_manifest, tmp_path, "train.machines=2"))
+
+
+@pytest.mark.parametrize("launcher", ["torchrun", "srun"])
+def test_a_launchers_processes_train_together(launcher, toy_manifest, tmp_path):
+    """srun is stood in for by the variables that it sets."""
+    one = train(toy.settings(toy_manifest, tmp_path / "one", *SAME, "score_test=false")).model
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    arguments = ["-m", "simtl", "train", *toy.TINY, *SAME, f"data.manifest={toy_manifest}"]
+    arguments += [f"out={tmp_path}/two"]
+    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={port}"]
+    slurm = {"NTASKS": "2", "STEP_ID": "0", "NODEID": "0", "JOB_ID": "1", "NODELIST": "127.0.0.1"}
+    tasks = [(torchrun + arguments, {})]
+    if launcher == "srun":
+        ranks = (slurm | {"PROCID": rank, "LOCALID": rank} for rank in "01")
+        tasks = [([*arguments, "train.devices=2"], variables) for variables in ranks]
+    started = [
+        subprocess.Popen(
+            [sys.executable, *command],
+            env=os.environ
+            | {f"SLURM_{name}": value for name, value in variables.items()}
+            | {"MASTER_PORT": port, "OMP_NUM_THREADS": "1"},
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        for command, variables in tasks
+    ]
+    printed = "".join(process.communicate(timeout=300)[0] for process in started)
+    assert not any(process.returncode for process in started)
+    assert printed.count("BLEU-4") == 1
+    alone, together = (load_file(m / "model.safetensors") for m in (one, tmp_path / "two/model"))
+    name = "translator.layers.0.context.value.weight"
+    torch.testing.assert_close(together[name], alone[name], rtol=0, atol=1e-4)

@@ -290,3 +290,35 @@ def test_a_full_disk_gets_one_line_and_the_run_resumes(run):
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     torch.testing.assert_close(weights(run().model), weights(whole), rtol=0, atol=0)
+
+
+def test_a_run_goes_on_with_moved_data_other_devices_and_other_decoding(toy_manifest, tmp_path):
+    data, out = shutil.copytree(toy_manifest.parent, tmp_path / "data"), tmp_path / "out"
+    train(toy.settings(data / "manifest.csv", out, "score_test=false"))
+    leftovers = [out / ".0123.partial", out / "model" / ".tmpAb3xYz"]
+    for leftover in leftovers:
+        leftover.write_text("of a killed save")
+    moved = data.rename(tmp_path / "moved") / "train" / ".." / "manifest.csv"
+    others = ["train.epochs=3", "train.devices=2", "decoding.beams=2", "score_test=false"]
+    model = train(toy.settings(moved, out, *others)).model
+    assert logged(model, "step")[-1] == 9
+    assert not any(leftover.exists() for leftover in leftovers)
+    with pytest.raises(simtl.SimtlError, match=r"train\.epochs was 3, not 2"):
+        train(toy.settings(moved, out))
+
+
+def test_missing_test_audio_fails_a_run_unless_partial_data_was_asked_for(cli, clips, tmp_path):
+    write_manifest([*clips, replace(clips[-1], path=tmp_path / "gone.wav")], tmp_path / "own.csv")
+    command = ["train", *toy.TINY, f"data.manifest={tmp_path}/own.csv", f"out={tmp_path}/out"]
+    refused = cli(*command)
+    assert (refused.status, "data.partial=true" in refused.err) == (1, True)
+    assert cli(*command, "data.partial=true").status == 0
+
+
+def test_an_unexpected_error_while_saving_is_not_called_a_full_disk(run, monkeypatch):
+    def fail(*_):
+        raise RuntimeError("a fault of ours")
+
+    monkeypatch.setattr(torch, "save", fail)
+    with pytest.raises(RuntimeError, match="a fault of ours"):
+        run()
