@@ -11,8 +11,8 @@ INTRODUCTION = """\
 # Settings
 
 Give any of these to [`simtl train`](training.md) as `name=value`, or put them in a YAML file. The
-`decoding` settings also go to `simtl caption`, `simtl test` and `simtl.load`. The defaults below are
-the paper's. An experiment changes some of them, and `simtl train experiment=small --show` prints the
+`decoding` settings also go to `simtl caption`, `simtl test` and `simtl.load`. The defaults are the
+paper's. An experiment changes some of them, and `simtl train experiment=small --show` prints the
 result. This page is made by `python scripts/settings_reference.py`.
 """
 
