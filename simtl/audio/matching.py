@@ -17,7 +17,11 @@ SORTS, NEIGHBOURS = 48, 3
 MISMATCH = 2  # evidence is the firm bits that agree, less this many for each that differs
 LEAST_PATCH_EVIDENCE = 20
 LEAST_EVIDENCE = 150
-LEAST_SKETCH_EVIDENCE = 80  # a sketch has few frames, and they hardly repeat each other
+# A sketch has few frames, but they are its firmest, and hardly repeat each other.
+LEAST_SKETCH_EVIDENCE = 80
+# Two alarms of one pitch and pace agree around their tone. Copies agree in their background too,
+# so each quarter of the bands must agree, as well as the whole. A few bits are credited to each.
+LEAST_AGREEMENT, LEAST_BAND_AGREEMENT, CREDITED_BITS = 0.8, 0.68, 10
 # Two cries or sirens can glide alike for a moment, so a match of only a part needs this much more.
 PARTIAL_PENALTY = 700
 REACH = 320  # frames compared on each side of an anchor: 5 s
@@ -37,15 +41,18 @@ class Match(NamedTuple):
 
 
 def find_matches(
-    prints: Sequence[Fingerprint], sides: Integers, least: int = LEAST_EVIDENCE
+    prints: Sequence[Fingerprint], sides: Integers, sketches: bool = False
 ) -> list[Match]:
-    """The best match of each pair of fingerprints that are on different sides."""
+    """The best match of each pair of fingerprints that are on different sides.
+
+    With `sketches`, one side holds sketches.
+    """
     tape = _Tape(prints)
     here, there = _candidates(tape, sides)
     best: dict[tuple[int, int], Match] = {}
     for start in range(0, len(here), PAIRS_AT_ONCE):
         batch = slice(start, start + PAIRS_AT_ONCE)
-        for match in _confirm(tape, here[batch], there[batch], least):
+        for match in _confirm(tape, here[batch], there[batch], sketches):
             pair = match.first, match.second
             if match.evidence > best.setdefault(pair, match).evidence:
                 best[pair] = match
@@ -121,7 +128,15 @@ def _compare(
     return np.bitwise_count(firm), np.bitwise_count(firm & different).astype(np.int16)
 
 
-def _confirm(tape: _Tape, here: Integers, there: Integers, least: int) -> Iterator[Match]:
+def _agrees(different: Words, firm: Words) -> bool:
+    quarters = _compare(different.view(np.uint8), firm.view(np.uint8))  # a byte is eight bands
+    counted, wrong = (bits.reshape(-1, 4).sum(axis=0) for bits in quarters)
+    if 1 - wrong.sum() / counted.sum() < LEAST_AGREEMENT:
+        return False
+    return bool(1 - (wrong / (counted + CREDITED_BITS)).max() >= LEAST_BAND_AGREEMENT)
+
+
+def _confirm(tape: _Tape, here: Integers, there: Integers, sketches: bool) -> Iterator[Match]:
     first, second = tape.clip_at(here), tape.clip_at(there)
     into_first, into_second = here - tape.starts[first], there - tape.starts[second]
     before = np.minimum(into_first, into_second)
@@ -135,10 +150,14 @@ def _confirm(tape: _Tape, here: Integers, there: Integers, least: int) -> Iterat
     # The best stretch ends where the running total is furthest above its lowest point so far.
     totals = np.cumsum(counted - (MISMATCH + 1) * wrong, axis=1, dtype=np.int32)
     rises = totals - np.minimum.accumulate(totals, axis=1)
-    evidence = np.maximum(totals[:, -1], rises.max(axis=1) - PARTIAL_PENALTY)
+    whole, part = totals[:, -1], rises.max(axis=1) - PARTIAL_PENALTY
+    evidence, least = np.maximum(whole, part), LEAST_SKETCH_EVIDENCE if sketches else LEAST_EVIDENCE
     for row in np.flatnonzero(evidence >= least):
         end = int(rises[row].argmax()) + 1
         start = int(totals[row, :end].argmin()) + 1
+        judged = slice(start, end) if part[row] >= least else slice(None)
+        if not _agrees(different[row, judged], firm[row, judged]):
+            continue
         compared = np.flatnonzero(counted[row, start:end])
         yield Match(
             int(first[row]),

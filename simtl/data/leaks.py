@@ -18,7 +18,7 @@ from simtl.manifest import SPLITS, Clip
 from simtl.progress import note
 
 SAME_AUDIO, SAME_RECORDING, SAME_GROUP = KINDS = ("same audio", "same recording", "same group")
-MATCHES_VERSION = 1  # raise it whenever `find_matches` would answer otherwise
+MATCHES_VERSION = 2  # raise it whenever `find_matches` would answer otherwise
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simtl.audio.fingerprints import SKETCH, from_sketches, sketch
-from simtl.audio.matching import LEAST_SKETCH_EVIDENCE, find_matches
+from simtl.audio.matching import find_matches
 from simtl.data.identity import DIGITS, Encoder, read_fingerprints, sound_digests, source_marks
 from simtl.data.leaks import refuse_or_drop
 from simtl.errors import some_of
@@ -90,7 +90,7 @@ class Seen:
             rows = self.sketches[start : start + SKETCHES_AT_ONCE]
             sides = np.repeat([0, 1], [len(prints), len(rows)])
             both = prints + from_sketches(rows["sketch"])
-            for match in find_matches(both, sides, LEAST_SKETCH_EVIDENCE):
+            for match in find_matches(both, sides, sketches=True):
                 use = "train" if rows["trained"][match.second - len(prints)] else "val"
                 found[match.first] = min(use, found[match.first] or use)
         return found

@@ -107,3 +107,13 @@ def test_a_released_record_still_knows_its_clips(tmp_path):
     train, val = ([c for c in clips if c.split == split] for split in ("train", "val"))
     saved = json.loads((RELEASED / "captioner" / SEEN_AUDIO).read_text())
     assert Seen().adding(ENCODER, train, val).digests == saved
+
+
+def test_two_recordings_of_one_alarm_are_not_copies(tmp_path):
+    time, clips = np.arange(6 * RATE) / RATE, []
+    beeps = 0.3 * np.sin(2 * np.pi * 2200 * time) * np.clip(8 * np.sin(2 * np.pi * 3 * time), 0, 1)
+    for seed, split in enumerate(["train", "test"]):
+        background = 1e-3 * np.random.default_rng(seed).standard_normal(len(time))
+        write_audio(tmp_path / f"{split}.wav", beeps + background, RATE)
+        clips.append(Clip(tmp_path / f"{split}.wav", split=split))
+    assert leaks_across(clips) == []
