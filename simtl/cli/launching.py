@@ -96,9 +96,9 @@ def _submit(
 def _executor(cluster: str, options: dict[str, Any], folder: Path) -> Any:
     """From the settings of Hydra's launcher, which itself gives up at the first lost job."""
     import submitit
-    from hydra_plugins.hydra_submitit_launcher.config import BaseQueueConf
+    from hydra_plugins.hydra_submitit_launcher import config  # type: ignore[import-untyped]
 
-    defaults = vars(BaseQueueConf())
+    defaults = vars(config.BaseQueueConf())
     # submitit wants the cluster's name before each option that only that cluster has.
     named = {
         key if key in defaults else f"{cluster}_{key}": value for key, value in options.items()

@@ -70,10 +70,12 @@ def choose(rows: Sequence[Row], names: str | None) -> list[Row]:
 
 
 def _read_row(path: Path) -> Row:
-    text = path.read_text(encoding="utf-8")
     try:
+        text = path.read_text(encoding="utf-8-sig")
         settings = flatten(yaml.safe_load(text) or {})
-    except (yaml.YAMLError, AttributeError) as error:
-        raise SimtlError(f"{path} is not a YAML file of settings: mend or remove it") from error
+    except (yaml.YAMLError, UnicodeError, AttributeError) as error:
+        raise SimtlError(
+            f"{path} is not a UTF-8 YAML file of settings: mend or remove it"
+        ) from error
     number = ROW_NUMBER.search(text)
     return Row(path.stem, int(number[1]) if number else None, frozenset(settings))
