@@ -46,6 +46,12 @@ def _noise(length: int, centre: float, octaves: float, rng: Generator) -> Wave:
     return np.resize(np.fft.irfft(spectrum), length)
 
 
+def _wander(time: Wave, seconds: float, rng: Generator) -> Wave:
+    """A new value from -1 to 1 every `seconds`. Without it, two draws could be near copies."""
+    knots = np.arange(0, time[-1] + 2 * seconds, seconds)
+    return np.interp(time, knots, rng.uniform(-1, 1, len(knots)))
+
+
 def _bell(time: Wave, rng: Generator) -> Wave:
     pitch, age = rng.uniform(450, 750), _since_beat(time, rng.uniform(0.9, 1.3))
     partials = [_sine(pitch * ratio * age) / ratio**0.5 for ratio in (1, 2.0, 2.76, 5.4)]
@@ -53,7 +59,8 @@ def _bell(time: Wave, rng: Generator) -> Wave:
 
 
 def _siren(time: Wave, rng: Generator) -> Wave:
-    cycles = _cycles(rng.uniform(800, 1100) * (1 + 0.35 * _sine(rng.uniform(0.6, 1.2) * time)))
+    sweep = _sine(rng.uniform(0.6, 1.2) * time) + 0.4 * _wander(time, 0.06, rng)
+    cycles = _cycles(rng.uniform(800, 1100) * (1 + 0.3 * sweep))
     return _sine(cycles) + 0.3 * _sine(2 * cycles)
 
 
@@ -94,8 +101,9 @@ def _wind(time: Wave, rng: Generator) -> Wave:
 
 
 def _fly(time: Wave, rng: Generator) -> Wave:
-    cycles = _cycles(rng.uniform(190, 260) * (1 + 0.04 * _sine(rng.uniform(2, 4) * time)))
-    return reduce(add, (_sine(n * cycles) / n for n in range(1, 9)))
+    cycles = _cycles(rng.uniform(190, 260) * (1 + 0.03 * _wander(time, 0.5, rng)))
+    partials = (_sine(n * cycles) / n * (1 + 0.7 * _wander(time, 0.05, rng)) for n in range(1, 9))
+    return reduce(add, partials)
 
 
 KINDS = {
