@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from simtl.checkpoint import folder
+from simtl.checkpoint.builtin import builtin_name, load_builtin
 from simtl.data.seen import SEEN_AUDIO, SEEN_SKETCHES
 from simtl.encoders.hub import model_file
 from simtl.files import expand
@@ -13,6 +14,8 @@ HUB_ID = re.compile(r"(\w[\w.-]*)/\w[\w.-]*", re.ASCII)
 
 
 def open_checkpoint(model: str | os.PathLike[str]) -> folder.Checkpoint:
+    if name := builtin_name(model):
+        return load_builtin(name)
     named = isinstance(model, str) and HUB_ID.fullmatch(model)
     # A slip in "checkpoints/run" must not fetch a stranger's model.
     if not named or Path(named[1]).exists():

@@ -2,7 +2,6 @@
 
 import hashlib
 import struct
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,8 @@ from torch import Tensor, nn
 
 from simtl.audio.mel import SpecAugment
 from simtl.encoders.base import HEARD_AUDIOCAPS, AudioEncoder
-from simtl.encoders.weights import fingerprint
+from simtl.encoders.tags import BUILT_IN, CLASSES, audible, load_head, share_speech
+from simtl.encoders.weights import download, fingerprint
 from simtl.errors import SimtlError
 from simtl.files import cache_dir, expand
 
@@ -27,8 +27,8 @@ ADDRESSES = (
     "8674f230eecd3d8da484b93ebd6d810e93ac8b5b/tensorflow_lite_support/cc/test/testdata/task/audio/"
     "yamnet_audio_classifier_with_metadata.tflite",
 )
-CLASSES = 527
-# Male and female speech, battle cry, male and female singing, funny music. They always score 0.
+VOICES = BUILT_IN / "builtin/voices.safetensors"
+# Male and female speech, battle cry, male and female singing, funny music
 UNKNOWN_CLASSES = (1, 2, 12, 32, 33, 277)
 
 WINDOW, HOP, FFT = 400, 160, 512  # samples
@@ -40,6 +40,7 @@ PATCHES_AT_ONCE = 21  # ten seconds; more would overflow the CPU's cache
 HANN, MEL_FILTERS, INPUT, CLASSIFIER = 11, 22, 32, 116
 CONVOLUTIONS = range(33, 114, 3)
 STRIDED = (33, 42, 54, 66, 102)
+MIDDLE_LAYERS, MIDDLE_WIDTH = (10, 16), 4096
 TYPES = {0: "<f4", 2: "<i4", 9: "i1"}
 
 
@@ -48,19 +49,21 @@ class YAMNet(AudioEncoder):
 
     sample_rate, width = 16_000, 1024
     caveats = frozenset({HEARD_AUDIOCAPS})  # it was trained on AudioSet
-    kind = "yamnet"
+    batchable = True
     window: Tensor
     filters: Tensor
+    known: Tensor
 
     def __init__(self, weights: str | None = None) -> None:
         super().__init__()
-        file = TFLite(read_published(expand(weights) if weights else download()))
-        self.fingerprint = fingerprint(self.kind, SHA256)
+        file = TFLite(read_published(expand(weights) if weights else published()))
+        self.fingerprint = fingerprint("yamnet", SHA256)
         self.register_buffer("window", file.values(HANN))
         self.register_buffer("filters", file.values(MEL_FILTERS).T.contiguous())
         self.loudest = file.largest(INPUT)
         self.network = nn.Sequential(*(Convolution(file, number) for number in CONVOLUTIONS))
         self.classifier = nn.ParameterList(file.layer(CLASSIFIER))
+        self.register_buffer("known", torch.tensor(np.delete(range(CLASSES), UNKNOWN_CLASSES)))
 
     def prepare(self) -> None:
         self.network.to(self.hardware.dtype)
@@ -71,38 +74,54 @@ class YAMNet(AudioEncoder):
         return F.pad(wave, (0, max(missing, missing % (PATCH_HOP * HOP))))
 
     def forward(self, waves: Tensor, augment: SpecAugment) -> Tensor:
+        return self.features(waves, augment)[0]
+
+    def features(self, waves: Tensor, augment: SpecAugment) -> tuple[Tensor, Tensor]:
+        """For each patch, its embedding (batch, patches, 1024), and two middle layers' means over
+        time (batch, patches, 4096), which still know the pitch."""
         with torch.autocast(waves.device.type, enabled=False):
             spectrum = torch.fft.rfft(waves.unfold(1, WINDOW, HOP) * self.window, FFT)
             power = torch.addcmul(spectrum.real.square(), spectrum.imag, spectrum.imag)
             mel = (power.sqrt_() @ self.filters).add_(1e-3).log_().clamp_(max=self.loudest)
+            unmasked = augment(torch.ones_like(mel)).bool()
+            mel = mel.where(unmasked, mel.mean((1, 2), keepdim=True))
             # One pass over the whole mel would be cheaper but wrong: the network was trained with
             # zeros around each patch.
-            patches = augment(mel, mel.mean()).unfold(1, PATCH, PATCH_HOP).mT
+            patches = mel.unfold(1, PATCH, PATCH_HOP).mT
             images = patches.flatten(0, 1)[..., None].permute(0, 3, 1, 2)  # channels last
-            parts = [
-                self.network(part).float().mean((2, 3)) for part in images.split(PATCHES_AT_ONCE)
-            ]
-        return torch.cat(parts).unflatten(0, patches.shape[:2])
+            parts = images.split(PATCHES_AT_ONCE if images.is_cpu else len(images))
+            last, middle = map(torch.cat, zip(*map(self._layers, parts), strict=True))
+        return last.unflatten(0, patches.shape[:2]), middle.unflatten(0, patches.shape[:2])
+
+    def _layers(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        middle = []
+        for number, layer in enumerate(self.network):
+            x = layer(x)
+            if number in MIDDLE_LAYERS:
+                middle.append(x.permute(0, 2, 3, 1).flatten(2).float().mean(1))
+        return x.permute(0, 2, 3, 1).flatten(1, 2).float().mean(1), torch.cat(middle, 1)
+
+    def classify(self, embeddings: Tensor) -> Tensor:
+        """(..., 1024) -> Google's scores (..., 527), with 0 for the classes that YAMNet lacks."""
+        scores = F.linear(embeddings, *self.classifier).sigmoid_()
+        return scores.new_zeros(*scores.shape[:-1], CLASSES).index_copy_(-1, self.known, scores)
 
 
 class YAMNetTags(YAMNet):
-    """A score from 0 to 1 for each of AudioSet's classes, in AudioSet's order."""
+    """Google's scores, and for male and female speech those of a linear layer of our own."""
 
-    width, kind = CLASSES, "yamnet-tags"
-    known: Tensor
+    width = CLASSES
 
     def __init__(self, weights: str | None = None) -> None:
         super().__init__(weights)
-        self.register_buffer("known", torch.tensor(np.delete(range(CLASSES), UNKNOWN_CLASSES)))
+        self.voices = nn.Linear(MIDDLE_WIDTH, 3)
+        voices = {"voices": load_head(self.voices, VOICES)}
+        self.fingerprint = fingerprint("yamnet-tags", SHA256, voices)
 
     def forward(self, waves: Tensor, augment: SpecAugment) -> Tensor:
-        return self.classify(super().forward(waves, augment))
-
-    def classify(self, embeddings: Tensor) -> Tensor:
-        """(..., 1024) -> (..., 527)"""
-        with torch.autocast(embeddings.device.type, enabled=False):
-            scores = F.linear(embeddings, *self.classifier).sigmoid_()
-        return scores.new_zeros(*scores.shape[:-1], CLASSES).index_copy_(-1, self.known, scores)
+        embeddings, middle = self.features(audible(waves), augment)
+        with torch.autocast(waves.device.type, enabled=False):
+            return share_speech(self.classify(embeddings), self.voices(middle))
 
 
 class Convolution(nn.Module):
@@ -186,20 +205,18 @@ def read_published(path: Path) -> bytes:
     return content
 
 
-def download() -> Path:
+def published() -> Path:
     path = cache_dir() / "weights" / "yamnet.tflite"
     if path.is_file() and _content(path):
-        return path
-    from simtl.files.downloads import fetch  # slow to import
-
-    for address in ADDRESSES:
-        with suppress(SimtlError):
-            return fetch(address, path, f"sha256:{SHA256}")
-    raise SimtlError(
-        "YAMNet could not be downloaded from any of its addresses: use --model builtin-whisper, "
-        f"which needs only the Hugging Face hub, or get {ADDRESSES[1]} another way and give it "
-        "with --encoder-weights"
-    )
+        return path  # without the download code, which is slow to import
+    try:
+        return download(ADDRESSES, path.name, f"sha256:{SHA256}")
+    except SimtlError as error:
+        raise SimtlError(
+            "YAMNet could not be downloaded from any of its addresses: use --model builtin-whisper"
+            f", which needs only the Hugging Face hub, or get {ADDRESSES[1]} another way and give "
+            "it with --encoder-weights"
+        ) from error
 
 
 def _content(path: Path) -> bytes:

@@ -79,8 +79,8 @@ def test_it_is_downloaded_once_from_the_first_address_that_has_it(server, file):
 
 def test_a_damaged_copy_in_the_cache_is_downloaded_again(server, file):
     server.files["good"] = file.read_bytes()
-    yamnet.download().write_bytes(bytes(yamnet.SIZE))
-    assert yamnet.download().read_bytes() == file.read_bytes()
+    yamnet.published().write_bytes(bytes(yamnet.SIZE))
+    assert yamnet.published().read_bytes() == file.read_bytes()
 
 
 def test_a_failed_download_names_the_other_ways(server):

@@ -1,0 +1,1 @@
+"""What rebuilds the built-in models. See docs/builtin.md."""
