@@ -20,6 +20,7 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from simtl.checkpoint.builtin import builtin_name
 from simtl.cli.config_files import escaped, register
 from simtl.errors import SimtlError
 from simtl.files import expand
@@ -28,7 +29,6 @@ from simtl.training.settings import Settings
 CONFIGS = Path(__file__).parents[1] / "configs"
 MOST_RUNS = 1000
 FILES = (".yaml", ".yml", ".json")
-BUILT_IN = ("builtin", "builtin-whisper")
 PATH_SETTINGS = (
     *("out", "init", "bart", "decoder", "encoder_weights", "text_encoder"),
     *("data.manifest", "data.root", "data.labels", "data.clip_column", "data.caption_column"),
@@ -126,7 +126,7 @@ def _with_files(overrides: Sequence[str]) -> list[str]:
         )
     if files:
         return [f"experiment={register(expand(files[0]))}", *rest]
-    adapts = not chosen and any(o.startswith("init=") and o[5:] in BUILT_IN for o in rest)
+    adapts = not chosen and any(o.startswith("init=") and builtin_name(o[5:]) for o in rest)
     return ["experiment=adapt", *rest] if adapts else rest
 
 

@@ -47,7 +47,7 @@ class Result:
 
 
 class Materials(NamedTuple):
-    settings: Settings  # with what they take from the `init` model
+    settings: Settings  # with what they take from the `init` model and the captions
     parent: Checkpoint | None
     corpus: Corpus
     audio: FeatureCache
@@ -155,6 +155,10 @@ def _gather(settings: Settings, hardware: Hardware, encoder: AudioEncoder | None
     )
     if text:
         text.fill(captions)
+    if quantile := settings.train.min_tokens_quantile:
+        words = sorted(len(caption.split()) for caption in captions)[int(quantile * len(captions))]
+        least = min(max(words, settings.decoding.min_tokens), settings.decoding.max_tokens)
+        settings = settings.updated({"decoding.min_tokens": least})
     return Materials(settings, parent, corpus, audio, text)
 
 

@@ -18,6 +18,7 @@ import torch
 from filelock import FileLock, Timeout
 
 from simtl.checkpoint import Checkpoint, save_checkpoint
+from simtl.checkpoint.builtin import NAMES
 from simtl.checkpoint.folder import save_config
 from simtl.errors import SimtlError, some_of
 from simtl.evaluation.testing import Report
@@ -42,6 +43,7 @@ PLACES = (
 HARMLESS = (
     *("out", "score_test", "device", "logger", "data.offline", "data.partial", "decoding."),
     *("train.devices", "train.machines", "train.workers", "train.compile", "train.pretrained_lr"),
+    "train.min_tokens_quantile",
 )
 LENGTHS = ("train.epochs", "train.patience", "scst.epochs")  # raising one extends a run
 NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
@@ -252,7 +254,7 @@ def changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
 def findable(source: str) -> str:
     """A name or hub id as it is; a path made absolute, so that it is found from any folder."""
     path = expand(source)
-    is_name = source in ("random", "builtin", "builtin-whisper") or not os.path.exists(path)  # noqa: PTH110
+    is_name = source in ("random", *NAMES) or not os.path.exists(path)  # noqa: PTH110
     return source if is_name else os.path.abspath(path)  # noqa: PTH100 (links stay links)
 
 

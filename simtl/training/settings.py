@@ -76,6 +76,9 @@ class TrainSettings(Checked):
     )
     keep: int = setting(1, "Keep this many of the best checkpoints; if several, in best/.", 1, 100)
     keep_from: float = setting(0.0, "Keep no checkpoint from before this share of training.", 0, 1)
+    min_tokens_quantile: float = setting(
+        0.0, "Raise `decoding.min_tokens` to this quantile of the training captions' words.", 0, 0.9
+    )
     devices: int = setting(1, "Processes on each machine, one for each GPU.", 1, 64)
     machines: int = setting(1, "Machines that train together.", 1, 1024)
     workers: int | None = setting(

@@ -33,7 +33,9 @@ def inherited(settings: Settings, parent: Checkpoint) -> Settings:
     if config.vocabulary["bart"]:  # a pretrained BART has a shape of its own
         untouched |= {name for name in theirs if name.startswith("model.bart.")}
     settings = settings.updated({name: theirs[name] for name in theirs.keys() & untouched})
-    before, now = ({"model": asdict(replace(c.model, dropout=0))} for c in (config, settings))
+    before, now = (
+        {"model": asdict(replace(c.model, dropout=0, pooling="final"))} for c in (config, settings)
+    )
     _require_same(before, now, settings)  # before any audio is encoded
     return settings
 

@@ -193,7 +193,7 @@ def test_other_ways_to_train_give_finite_losses_of_their_own(run, override):
 
 
 def test_the_plus_recipe_captions_by_consensus_whatever_the_batch(run, clips):
-    model = run("recipe=plus", "train.epochs=12", "train.keep_from=1").model
+    model = run("recipe=plus", "train.epochs=25", "train.keep_from=1").model
     captioner, paths = simtl.load(model, precision="fp32"), [clip.path for clip in clips[-6:]]
     together = captioner.caption(paths)
     assert [c.text for c in together] == [captioner.caption(path).text for path in paths]

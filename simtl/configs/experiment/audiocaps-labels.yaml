@@ -15,5 +15,5 @@ train:
   epochs: 4
   batch_size: 128
   warmup_epochs: 0.2
-  keep_from: 0.5
+  keep_from: 1 # the last model: validation swings by 0.1 with the wording of a few common captions
   beta: 0.5 # the paper's
