@@ -187,6 +187,17 @@ def test_a_lost_server_is_reported_and_the_recording_is_kept(page, served, story
         ]
 
 
+def test_a_server_that_falls_silent_is_reported(page, story):
+    page.clock.install()
+    page.route("**/timeline", lambda route: None)  # never answered
+    with page.expect_request("**/timeline"):
+        give(page, story("story.wav"))
+    page.clock.fast_forward(3_600_000)  # as when a laptop sleeps
+    expect(page.get_by_role("alert")).to_be_hidden()
+    page.clock.run_for(21_000)
+    expect(page.get_by_role("alert")).to_contain_text("The connection to the server was lost")
+
+
 def test_names_and_captions_stay_text_and_fit_a_phone(
     page, captioner, story, tmp_path, monkeypatch
 ):

@@ -1,6 +1,6 @@
 // A file, and the server's work on it. The file stays here, so it outlives the connection.
 
-const SILENT_MS = 20_000; // a working server sends a line every second
+const SILENT_SECONDS = 20; // a working server sends a line every second
 const LOST = "The connection to the server was lost. Your recording is still here.";
 
 // What is wrong with a file or a query. Trying again would not help.
@@ -30,11 +30,9 @@ export class Upload {
   async run(task, onEvent, signal = this.signal) {
     const silence = new AbortController();
     const stopped = AbortSignal.any([this.signal, signal, silence.signal]);
-    let timer;
-    const alive = () => {
-      clearTimeout(timer);
-      timer = setTimeout(() => silence.abort(new Error(LOST)), SILENT_MS);
-    };
+    let silent = 0; // counted in ticks, so that a machine that has slept does not give up on waking
+    const timer = setInterval(() => ++silent > SILENT_SECONDS && silence.abort(new Error(LOST)), 1000);
+    const alive = () => (silent = 0);
     const report = (event) => {
       stopped.throwIfAborted();
       onEvent(event);
@@ -42,7 +40,6 @@ export class Upload {
     const ask = () =>
       connected(fetch(`recordings/${this.#key}/${task}`, { method: "POST", signal: stopped }));
     try {
-      alive();
       let response = this.#key && (await ask());
       if (!response || response.status === 404) {
         // It was never sent, or the server has restarted or swept it away.
@@ -64,7 +61,7 @@ export class Upload {
       }
       throw new Error(LOST);
     } finally {
-      clearTimeout(timer);
+      clearInterval(timer);
     }
   }
 
