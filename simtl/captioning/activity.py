@@ -96,13 +96,21 @@ def _background(labelled: Labelled, rate: int) -> Labelled:
     def is_faint(pair: tuple[Tick, Activity]) -> bool:
         return pair[1] is Activity.NONE and pair[0].level > SILENT_DB
 
+    hiss = math.inf  # the level of the latest
     for faint, run in groupby(labelled, is_faint):
         if not faint:
             yield from run
             continue
         while ticks := [tick for tick, _ in islice(run, SPECTRUM_TICKS)]:
-            hiss = _is_hiss(_typical(ticks), rate)
-            yield from zip(ticks, repeat(Activity.NONE if hiss else Activity.BACKGROUND))
+            levels = [tick.level for tick in ticks]
+            if _is_hiss(_typical(ticks), rate):
+                hiss = median(levels) if len(ticks) >= TICKS_A_SECOND else hiss
+                yield from zip(ticks, repeat(Activity.NONE))
+                continue
+            rises = max(levels) > hiss + STANDS_OUT_DB  # then the level shows where it starts
+            for tick in ticks:
+                only_hiss = rises and abs(tick.level - hiss) < ALIKE_DB / 2
+                yield tick, Activity.NONE if only_hiss else Activity.BACKGROUND
 
 
 def _typical(ticks: list[Tick]) -> list[Samples]:

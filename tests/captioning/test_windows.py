@@ -85,6 +85,10 @@ def test_a_faint_sound_after_a_loud_one_has_its_own_window_unless_a_level_is_giv
     assert spans(*parts, quiet_db=-45) == [(0, 2), (12, 14)]
 
 
+def test_a_very_faint_sound_starts_and_ends_where_it_does():
+    assert spans(noise(4.5, -85), coloured(7, -68, stream), noise(4, -85)) == [(4.5, 11.5)]
+
+
 def test_only_a_faint_window_is_amplified():
     assert amplify(noise(1, -70)).std() == pytest.approx(0.01, rel=1e-3)
     assert np.array_equal(amplify(noise(1, -30)), noise(1, -30))
