@@ -1,29 +1,28 @@
 """Whether a timeline names the right events at the right times.
 
-    python benchmarks/recordings_events.py MODEL ESC50.csv [--fold 5] [--per-label 8]
+    python benchmarks/recordings_events.py ESC50.csv [--model builtin] [--fold 5] [--gain-db 0]
 
-MODEL was trained on `simtl data scenes ESC50.csv`, which trains on folds 1 to 3 and validates on
-fold 4. Whole clips of one fold are joined, in a seeded order, with 2 to 6 s of faint noise between.
-
-Each different sound that a cue names is one claim. It is right if the cue lies within a clip of
-that label, give or take a quarter of a second. Precision is the share of claims that are right, and
-recall the share of clips with a right claim. An exact cue is its clip's label and nothing more.
+Whole clips of one fold are joined, in a seeded order, with 2 to 6 s of faint hiss between. A cue
+belongs to a clip if it lies within it, give or take a quarter of a second. Whether it names the
+clip's sound goes by the word list in builtin_words.py. Shares have 95% intervals over clips.
 """
 
 import argparse
 import json
-import re
 import subprocess
 import tempfile
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
+from builtin_words import ESC50, names
 
 import simtl
 from simtl.audio import read_audio, write_audio
 from simtl.captioning.formats import SUBTITLES, WRITERS, Layout
 from simtl.manifest import read_manifest
+from simtl.metrics.intervals import intervals
+from simtl.metrics.measure import mean_of
 
 RATE, NOISE_DB, TOLERANCE = 16_000, -55, 0.25
 
@@ -42,28 +41,31 @@ def join_clips(manifest, fold, per_label):
             add_noise()
             start = sum(map(len, parts)) / RATE
             parts.append(read_audio(clip.path, RATE))
-            events.append((clip.labels[0].replace("_", " "), start, start + len(parts[-1]) / RATE))
+            events.append((clip.labels[0].replace(" ", "_"), start, start + len(parts[-1]) / RATE))
     add_noise()
     return np.concatenate(parts), events
 
 
 def score(cues, events):
-    def clip_around(cue):
-        inside = (e for e in events if e[1] - TOLERANCE <= cue.start < cue.end <= e[2] + TOLERANCE)
-        return next(inside, None)
-
-    claims = [
-        (cue, name) for cue in cues for name in set(re.split(" while | followed by ", cue.text))
+    own = [
+        [cue for cue in cues if start - TOLERANCE <= cue.start < cue.end <= end + TOLERANCE]
+        for _, start, end in events
     ]
-    right = [event for cue, name in claims if (event := clip_around(cue)) and event[0] == name]
+    named = [
+        any(names(ESC50[label], cue.text) for cue in found)
+        for (label, _, _), found in zip(events, own, strict=True)
+    ]
     return {
         "clips": len(events),
+        "clips_with_a_cue": share([bool(found) for found in own]),
+        "clips_named": share(named),
         "cues": len(cues),
-        "precision": round(len(right) / len(claims), 3),
-        "recall": round(len(set(right)) / len(events), 3),
-        "exact_cues": sum((clip_around(cue) or [""])[0] == cue.text for cue in cues),
-        "cues_reaching_into_quiet": sum(clip_around(cue) is None for cue in cues),
+        "cues_reaching_into_hiss": len(cues) - sum(map(len, own)),
     }
+
+
+def share(flags):
+    return np.round([np.mean(flags), *intervals([mean_of(flags)])[0]], 3).tolist()
 
 
 def cues_that_ffmpeg_reads(cues, path):
@@ -75,14 +77,15 @@ def cues_that_ffmpeg_reads(cues, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("model")
     parser.add_argument("manifest")
+    parser.add_argument("--model", default="builtin")
+    parser.add_argument("--gain-db", type=float, default=0)
     parser.add_argument("--fold", default="5")
     parser.add_argument("--per-label", type=int, default=8)
     args = parser.parse_args()
     samples, events = join_clips(args.manifest, args.fold, args.per_label)
     with tempfile.TemporaryDirectory() as folder:
-        write_audio(path := Path(folder, "joined.wav"), samples, RATE)
+        write_audio(path := Path(folder, "joined.wav"), samples * 10 ** (args.gain_db / 20), RATE)
         cues = list(simtl.load(args.model).timeline(path))
         read = {
             form: cues_that_ffmpeg_reads(cues, path.with_suffix(f".{form}")) for form in SUBTITLES
