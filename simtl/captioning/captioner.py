@@ -64,10 +64,12 @@ class Captioner:
         self.checkpoint, self.config = self.checkpoints[0], self.checkpoints[0].config
         self.encoder, self.text_weights, self.accelerate = encoder, text_weights, accelerate
         self.generator = Generator(self.checkpoints, encoder.hardware, decoding, accelerate)
+        self._handed_out = False  # once the model has been, its file's checksum may be out of date
 
     @property
     def model(self) -> SimTLNet:
         """The network, in eval mode. Loaded with `accelerate=False`, it is all plain modules."""
+        self._handed_out = True
         return self.generator.model
 
     @overload
@@ -200,13 +202,12 @@ class Captioner:
             "--text-encoder",
         )
 
-    @cached_property
+    @property
     def fingerprint(self) -> str:
         """Of all that is in the model's folder, and of the device and precision."""
         parts = [str(self.encoder.hardware)]
         for checkpoint in self.checkpoints:
-            # Plain modules are there to be changed, so their file's checksum may be out of date.
-            weights = checkpoint.checksum if self.accelerate else replace(checkpoint).checksum
+            weights = (replace(checkpoint) if self._handed_out else checkpoint).checksum
             parts += [weights, str(checkpoint.config), checkpoint.vocabulary.tokenizer.to_str()]
         return hashlib.sha256(" ".join(parts).encode()).hexdigest()
 

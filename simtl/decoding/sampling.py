@@ -57,13 +57,15 @@ def sample(
             score = float(host[row, 0]) / length**config.length_penalty
             ids = host[row, 3 + start :].astype(int).tolist()
             drawing[row // count].append(Hypothesis(score, ids))
-        alive = np.flatnonzero(host[:, 2].reshape(-1, count).any(1))
-        if not len(alive):
+        unended = host[:, 2].reshape(-1, count) > 0
+        alive, most = np.flatnonzero(unended.any(1)), int(unended.sum(1).max())
+        if not most:
             break
-        if len(alive) < len(drawing):
-            drawing = [drawing[clip] for clip in alive]
-            clips = torch.from_numpy(alive).to(device, non_blocking=True)
-            rows = (clips[:, None] * count + torch.arange(count, device=device)).flatten()
+        if len(alive) < len(drawing) or most < 0.75 * count:  # each clip keeps as many rows
+            kept = alive[:, None] * count + np.argsort(~unended[alive], kind="stable")[:, :most]
+            drawing, count = [drawing[clip] for clip in alive], most
+            rows, clips = (torch.from_numpy(a).to(device, non_blocking=True) for a in (kept, alive))
+            rows = rows.flatten()
             tokens, totals, going, uniforms = (t[rows] for t in (tokens, totals, going, uniforms))
             kv_cache.select(rows, clips)
         latest = tokens[:, -1:]
