@@ -89,9 +89,7 @@ def prepare(folder, hardware, repeats):
 def train(folder, hardware, repeats):
     from simtl import training
     from simtl.cli.overrides import read_settings
-    from simtl.fast.allocator import keep_freed_memory
 
-    keep_freed_memory()  # as `simtl train` does
     overrides = [
         *(f"data.manifest={folder}/clips.csv", f"out={folder}/run", f"text_encoder={folder}/t5"),
         *(
@@ -226,8 +224,10 @@ if __name__ == "__main__":
     parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.job:
+        from simtl.fast.allocator import keep_freed_memory
         from simtl.hardware import choose_hardware
 
+        keep_freed_memory()  # as the commands do
         hardware = choose_hardware("cpu", options.precision)
         print(json.dumps(JOBS[options.job](options.folder, hardware, options.repeats)))
     elif options.json:

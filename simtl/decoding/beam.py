@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from simtl.decoding.config import DecodingConfig
-from simtl.decoding.rules import token_rules
+from simtl.decoding.rules import allowed_scores, token_rules
+from simtl.fast.top_k import top_k
 from simtl.model import Decoder, Vocabulary
 
 
@@ -31,9 +32,7 @@ def beam_search(
     totals = torch.zeros(len(memory), 1, device=device)
 
     for length in range(1, config.max_tokens + 1):
-        scores = decoder.step(latest, kv_cache).log_softmax(-1, dtype=torch.float32)
-        for rule in rules:
-            rule(tokens, scores)
+        scores = allowed_scores(decoder.step(latest, kv_cache), tokens, rules)
         # Each beam can end only once, so twice `beams` candidates leave enough to go on with.
         totals, parents, words = _best_continuations(scores, totals, 2 * beams)
         tokens = torch.cat([tokens[parents], words[..., None]], 2)  # (clips, candidates, length)
@@ -81,7 +80,7 @@ def _best_continuations(
     """Scores (clips * beams, vocabulary) and totals (clips, beams) -> each (clips, count):
     the best new totals, the rows that they continue, and their tokens."""
     (clips, beams), per_row = totals.shape, min(count, scores.shape[1])
-    best, words = scores.topk(per_row)
+    best, words = top_k(scores, per_row)
     candidates = (best + totals.view(-1, 1)).view(clips, -1)
     totals, picks = candidates.topk(min(count, candidates.shape[1]))
     first_rows = torch.arange(clips, device=scores.device)[:, None] * beams

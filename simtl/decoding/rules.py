@@ -112,3 +112,12 @@ def token_rules(config: DecodingConfig, vocabulary: Vocabulary, device: torch.de
             alike = [phrase for phrase in phrases if len(phrase) == length]
             rules.append(NoEndAfter(on_device(alike), vocabulary.end))
     return rules
+
+
+def allowed_scores(logits: Tensor, tokens: Tensor, rules: list[Rule]) -> Tensor:
+    """Log-probabilities, with -inf for whatever a rule forbids. `logits` are used up."""
+    scores = logits.float().contiguous()
+    torch.log_softmax(scores, -1, out=scores)  # a second buffer would cost as much as the softmax
+    for rule in rules:
+        rule(tokens, scores)
+    return scores

@@ -6,7 +6,8 @@ from torch import Tensor
 
 from simtl.decoding.beam import Hypothesis
 from simtl.decoding.config import DecodingConfig
-from simtl.decoding.rules import token_rules
+from simtl.decoding.rules import allowed_scores, token_rules
+from simtl.fast.top_k import top_k
 from simtl.model import Decoder, Vocabulary
 
 
@@ -36,10 +37,8 @@ def sample(
     going = torch.ones(len(uniforms), dtype=torch.bool, device=device)
 
     for length in range(1, config.max_tokens + 1):
-        scores = decoder.step(latest, kv_cache).log_softmax(-1, dtype=torch.float32)
-        for rule in rules:
-            rule(tokens, scores)
-        best, words = scores.topk(min(config.top_k, scores.shape[1]))
+        scores = allowed_scores(decoder.step(latest, kv_cache), tokens, rules)
+        best, words = top_k(scores, min(config.top_k, scores.shape[1]))
         if length == 1:  # until now, a clip's samples were one row
             rows = torch.arange(len(uniforms), device=device) // count
             best, words, tokens = best[rows], words[rows], tokens[rows]

@@ -6,7 +6,6 @@ torch.compile and torchao lower to, and tests/fast fails if they change.
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -20,7 +19,7 @@ ZERO = 128  # int8 inputs are unsigned
 
 
 def compute_dtype(weight: Tensor) -> torch.dtype:
-    device = weight.device.type
+    device = "cpu" if weight.is_cpu else weight.device.type
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
 
 
@@ -34,7 +33,7 @@ def pack(weight: Tensor, bias: Tensor | None, dtype: torch.dtype, int8: bool = F
     weight = weight.to(dtype)
     if dtype == torch.bfloat16 or torch.backends.cpu.get_cpu_capability() == "AVX512":
         weight = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), USUAL_ROWS)
-        return partial(_onednn, weight, bias)
+        return partial(_onednn, weight, bias, dtype)
     return partial(_by_rows, weight, bias)  # with AVX2, packing only costs time and memory
 
 
@@ -42,16 +41,19 @@ def _stock(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
     return F.linear(x.to(weight.dtype), weight, bias)
 
 
-def _onednn(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
-    product = torch.ops.mkldnn._linear_pointwise.default
-    return cast(Tensor, product(x.to(weight.dtype), weight, bias, "none", [], ""))
+def _onednn(weight: Tensor, bias: Tensor | None, dtype: torch.dtype, x: Tensor) -> Tensor:
+    x = x if x.dtype == dtype else x.type(dtype)
+    y: Tensor = torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
+    return y
 
 
 def _by_rows(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
     """`F.linear`'s own route through BLAS suits only many rows."""
     rows = x.shape[:-1].numel()
+    if rows > MANY_ROWS:
+        return _stock(weight, bias, x)
     if rows > FEW_ROWS:
-        return (_stock if rows > MANY_ROWS else _onednn)(weight, bias, x)
+        return _onednn(weight, bias, weight.dtype, x)
     columns = x.flatten(0, -2).T if x.ndim > 1 else x[:, None]  # weights first: up to 3x faster
     y = weight @ columns if bias is None else torch.addmm(bias[:, None], weight, columns)
     return y.T.contiguous().view(*x.shape[:-1], len(weight))

@@ -4,9 +4,10 @@ from typing import TypeVar
 
 from torch import nn
 
-from simtl.fast import attention, dropout, linear, recurrence, twins, unpadded
+from simtl.fast import attention, bart, dropout, linear, recurrence, twins
 from simtl.model import attention as plain_attention
-from simtl.model import bart, simtlnet, translator
+from simtl.model import bart as plain_bart
+from simtl.model import simtlnet, translator
 
 Model = TypeVar("Model", bound=nn.Module)
 SWAPS: dict[type[nn.Module], type[nn.Module]] = {
@@ -15,8 +16,8 @@ SWAPS: dict[type[nn.Module], type[nn.Module]] = {
     plain_attention.Attention: attention.Attention,
     translator.ConvLinear: linear.ConvLinear,
     translator.Layer: recurrence.Layer,
-    bart.MultiHeadAttention: unpadded.MultiHeadAttention,
-    bart.Bart: unpadded.Bart,
+    plain_bart.MultiHeadAttention: bart.MultiHeadAttention,
+    plain_bart.Bart: bart.Bart,
     simtlnet.SimTLNet: twins.SimTLNet,
 }
 

@@ -19,9 +19,10 @@ class BartCache:
     audio: list[KeysValues]  # for each layer; a clip's rows share them
     past: list[KeysValues]  # for each layer and row; empty before the first token
     length: int = 0
+    rows: Tensor | None = None  # those of `past` that go on; the next token picks them out
 
     def select(self, rows: Tensor, clips: Tensor | None = None) -> None:
-        self.past = [[t.index_select(0, rows) for t in pair] for pair in self.past]
+        self.rows = rows if self.rows is None else self.rows[rows]
         if clips is not None:
             self.audio = [[t.index_select(0, clips) for t in pair] for pair in self.audio]
 
@@ -36,6 +37,9 @@ class MultiHeadAttention(nn.Module):
 
     def keys_values(self, x: Tensor) -> KeysValues:
         return [split_heads(p(x), self.heads).contiguous() for p in (self.k_proj, self.v_proj)]
+
+    def extend(self, past: Tensor, rows: Tensor | None, new: Tensor) -> Tensor:
+        return torch.cat([past if rows is None else past[rows], new], 2)
 
     def forward(self, x: Tensor, key: Tensor, value: Tensor, causal: bool = False) -> Tensor:
         # Rows that share a clip become so many more queries to its one set of keys.
@@ -58,12 +62,19 @@ class Layer(nn.Module):
         self.final_layer_norm = nn.LayerNorm(config.width)
 
     def forward(
-        self, x: Tensor, audio: KeysValues | None = None, past: KeysValues | None = None
+        self,
+        x: Tensor,
+        audio: KeysValues | None = None,
+        past: KeysValues | None = None,
+        rows: Tensor | None = None,
     ) -> tuple[Tensor, KeysValues]:
         """The new states, and the keys and values so far. Only decoder layers get `audio`."""
         present = self.self_attn.keys_values(x)
         if past:
-            present = [torch.cat(both, 2) for both in zip(past, present, strict=True)]
+            present = [
+                self.self_attn.extend(old, rows, new)
+                for old, new in zip(past, present, strict=True)
+            ]
         causal = audio is not None and not past  # after the past comes one token, which sees all
         x = self.self_attn_layer_norm(x + self.dropout(self.self_attn(x, *present, causal)))
         if audio is not None:
@@ -87,11 +98,11 @@ class Stack(nn.Module):
         x = self.dropout(self.layernorm_embedding(x + positions))
         for i, layer in enumerate(self.layers):
             if kv_cache:
-                x, kv_cache.past[i] = layer(x, kv_cache.audio[i], kv_cache.past[i])
+                x, kv_cache.past[i] = layer(x, kv_cache.audio[i], kv_cache.past[i], kv_cache.rows)
             else:
                 x = layer(x)[0]
         if kv_cache:
-            kv_cache.length += x.shape[1]
+            kv_cache.length, kv_cache.rows = kv_cache.length + x.shape[1], None
         return x
 
 

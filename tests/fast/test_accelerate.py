@@ -12,6 +12,7 @@ from torch import nn
 from simtl.fast import accelerate, deferred, losses, products, twins
 from simtl.fast.dropout import dropout
 from simtl.fast.graphs import Compiled
+from simtl.fast.top_k import top_k
 from simtl.hardware import choose_hardware
 from simtl.model import caption_loss
 from tests import tiny
@@ -126,6 +127,13 @@ def test_the_lean_caption_loss_is_the_models_own(smoothing):
     both = [loss(logits, targets, smoothing) / 9 for loss in (losses.caption_loss, caption_loss)]
     torch.testing.assert_close(*both)
     torch.testing.assert_close(*(torch.autograd.grad(loss, logits) for loss in both))
+
+
+def test_top_k_by_blocks_is_topk():
+    torch.manual_seed(0)
+    scores = torch.randn(5, 5001)
+    scores[0, -1], scores[1, :300] = 9, -torch.inf
+    assert all(map(torch.equal, top_k(scores, 8), scores.topk(8)))
 
 
 def test_dropout_drops_its_share_and_keeps_the_mean():

@@ -1,7 +1,8 @@
-"""Teacher forcing on the real tokens alone. Over half of a batch of captions is padding."""
+"""BART with less copying of its cache, and with no work on padding, which is half of a batch."""
 
 from typing import NamedTuple
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -30,8 +31,18 @@ class MultiHeadAttention(bart.MultiHeadAttention):
 
     def keys_values(self, x: Tensor) -> bart.KeysValues:
         if (layout := self.layout) is None:
-            return super().keys_values(x)
+            # A CPU attends in fp32, so its cache is kept in fp32 and not converted at every token.
+            return [t.type_as(x) if t.is_cpu else t for t in super().keys_values(x)]
         return [split_heads(layout.pad(p(x)), self.heads) for p in (self.k_proj, self.v_proj)]
+
+    def extend(self, past: Tensor, rows: Tensor | None, new: Tensor) -> Tensor:
+        """In one copy, not two."""
+        if rows is None or torch.is_grad_enabled():
+            return super().extend(past, rows, new)
+        both = new.new_empty(*new.shape[:2], past.shape[2] + new.shape[2], new.shape[3])
+        torch.index_select(past, 0, rows, out=both[:, :, : past.shape[2]])
+        both[:, :, past.shape[2] :] = new
+        return both
 
     def forward(self, x: Tensor, key: Tensor, value: Tensor, causal: bool = False) -> Tensor:
         if (layout := self.layout) is None:
