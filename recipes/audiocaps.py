@@ -19,6 +19,7 @@ from recipes.phrases import (
 from recipes.simulation import FRAMES, THROUGHOUT, Event, Example, with_voices
 from recipes.sounds import FEMALE, MALE, SPEECH, classes, kept, rows
 
+TRAINING = "AUDIOCAPS/csv_files_v1/train.csv"
 SPEAKS = re.compile(r"\b(speak|talk|speech|voice|convers|narrat|says|saying)")
 YOUNG = re.compile(r"\b(child|kid|boy|girl|baby|toddler)")
 NAMES_ONLY = re.compile(r"(an? |two |some |several )?(adult |young )?\w+")
@@ -28,8 +29,8 @@ SPEECH_GAIN = 1.0  # YAMNet hears little else while someone speaks
 class AudioCaps:
     def __init__(self, data: Path) -> None:
         self.data, self.rng = data, np.random.default_rng(0)
-        self.clips = rows(data / "AUDIOCAPS/csv_files_v1/train.csv")
-        self.labels = _labels(data, [clip["youtube_id"] for clip in self.clips])
+        self.clips = rows(data / TRAINING)
+        self.labels = training_labels(data)
         self.phrases = [split_phrases(clip["caption"]) for clip in self.clips]
         texts = [[phrase.text for phrase in clip] for clip in self.phrases]
         implied = kept("implied", lambda: implied_classes(texts, torch.tensor(self.labels)).half())
@@ -106,7 +107,9 @@ def _speaks(phrases: list[Phrase]) -> bool:
     return bool(SPEAKS.search(text))
 
 
-def _labels(data: Path, videos: list[str]) -> np.ndarray:
+def training_labels(data: Path) -> np.ndarray:
+    """(training clips, 527), of zeros and ones."""
+    videos = [clip["youtube_id"] for clip in rows(data / TRAINING)]
     lines = (data / "AudioSet/unbalanced_train_segments.csv").read_text().splitlines()[3:]
     listed = {row[0]: row[3] for row in csv.reader(lines, skipinitialspace=True)}
     labels = np.zeros((len(videos), len(classes(data))), np.float32)

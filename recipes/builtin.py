@@ -22,6 +22,9 @@ from simtl.encoders.yamnet import VOICES
 from simtl.files import cache_dir
 from simtl.manifest import Clip
 
+# The likeliest caption is often a rule-built one. A few samples' vote corrects that cheaply.
+CONSENSUS = {"samples": 8, "temperature": 0.7}
+
 
 def publish(data: Path, trained: Path) -> None:
     """Copy the captioner into the package in half precision, and leave its card as it is."""
@@ -29,6 +32,7 @@ def publish(data: Path, trained: Path) -> None:
     config, sounds = checkpoint.config, training_sounds(data)
     tagger = load_audio_encoder("yamnet-tags", yamnet().hardware)
     config.audio_encoders[0].fingerprint = tagger.fingerprint
+    config.decoding, config.scores = replace(config.decoding, **CONSENSUS), {}  # see the card
     # It has learned from clips of every length, so timelines need not pad short sounds.
     config.training_data[0] |= {"source": "AudioCaps and rule-built captions", "seconds": None}
     # Users' copies of ESC-50 are encoded differently, and only sketches find those.

@@ -8,13 +8,15 @@ import torch.nn.functional as F
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
+from recipes.audiocaps import training_labels
 from recipes.listening import Response, responses
-from recipes.sounds import CHILD, FEMALE, MALE, SPEECH, yamnet
+from recipes.sounds import CHILD, FEMALE, MALE, MUSIC, SPEECH, yamnet
 from simtl.encoders import resample_steps
 from simtl.encoders.whisper_tags import Head
 from simtl.progress import track
 
 CROP, CROPS = 8, 64  # frames in a row of a batch, and rows
+TRUTH = 0.3  # how far a target is raised towards a true label
 VOICES = [MALE, FEMALE, CHILD]
 
 
@@ -44,7 +46,7 @@ def train_whisper_head(data: Path, parts: list[str], epochs: int) -> Head:
         scores = aligned(clip)
         labels = resample_steps(clip["labels"], len(scores)).clamp(max=1)
         when = ((scores + 0.01) / (scores.amax(0) + 0.01)).sqrt()  # labels are of whole clips
-        targets.append((scores + (1 - scores) * 0.5 * labels * when).bfloat16())
+        targets.append((scores + (1 - scores) * TRUTH * labels * when).bfloat16())
         voices.append(voice_targets(labels, scores[:, SPEECH]))
     features = torch.cat([clip["whisper"].bfloat16() for clip in clips])
     targets, voices = torch.cat(targets), torch.cat(voices)
@@ -52,10 +54,15 @@ def train_whisper_head(data: Path, parts: list[str], epochs: int) -> Head:
     features.sub_(centre).div_(spread)
     lengths = torch.tensor([len(clip["whisper"]) for clip in clips])
     starts = lengths.cumsum(0) - lengths
+    # The collections are rich in effects and poor in traffic and tools. Drawing clips unevenly
+    # makes up for some of that, and the head's biases for some more.
+    means = torch.stack([part.float().mean(0) for part in targets.split(lengths.tolist())])
+    shortage = _shortage(data, means)
+    odds = lengths.sqrt() * (means @ shortage / (means.sum(1) + 0.3)).exp()
 
     def crops() -> Tensor:
         """(CROPS, CROP) frame numbers. A short clip goes round again."""
-        chosen = torch.multinomial(lengths.float().sqrt(), CROPS, replacement=True)
+        chosen = torch.multinomial(odds, CROPS, replacement=True)
         first = (torch.rand(CROPS) * (lengths[chosen] - CROP + 1).clamp(min=1)).long()
         return starts[chosen, None] + (first[:, None] + torch.arange(CROP)) % lengths[chosen, None]
 
@@ -75,8 +82,16 @@ def train_whisper_head(data: Path, parts: list[str], epochs: int) -> Head:
         return (tagging - 2 * voicing.sum()) / (CROPS * CROP)
 
     _fit(head, loss, epochs * len(features) // (CROP * CROPS), 1.5e-3, 0.1)
+    head.classes.bias.data += 0.3 * shortage
     fold(head.input, centre, spread)
     return head
+
+
+def _shortage(data: Path, scores: Tensor) -> Tensor:
+    """Clips' scores (clips, 527) -> the log of how much commoner each class is in AudioCaps."""
+    wanted = torch.tensor(training_labels(data)).mean(0) * 0.4  # a labelled class's usual score
+    wanted[MUSIC] = scores[:, MUSIC].mean()  # AudioCaps leaves music out
+    return ((wanted + 2e-3) / (scores.mean(0) + 2e-3)).log()
 
 
 def _fit(head: nn.Module, loss: Callable[[], Tensor], steps: int, lr: float, decay: float) -> None:

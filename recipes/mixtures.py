@@ -24,11 +24,8 @@ class Mixture(NamedTuple):
 
 def activity(wave: Samples) -> np.ndarray:
     """(frames,): the power of each."""
-    return np.array([np.square(part).mean() for part in np.array_split(wave, _frames(wave))])
-
-
-def _frames(wave: Samples) -> int:
-    return max(1, round(len(wave) / STEP))
+    parts = np.array_split(wave, max(1, round(len(wave) / STEP)))
+    return np.array([np.square(part).mean() for part in parts])
 
 
 def varied(wave: Samples, rng: np.random.Generator, octaves: float) -> Samples:
@@ -79,13 +76,10 @@ class Mixer:
         if first is None and rng.random() < 0.4:
             sounds.append(self.speech[rng.choice(len(self.speech))])
         tracks = np.stack([self._track(s, rng, whole=s is sounds[0]) for s in sounds])
-        rumble = np.fft.rfft(rng.normal(size=tracks.shape[1]))
-        noise = np.fft.irfft(rumble * 2 ** (-_octaves(tracks.shape[1]) * rng.uniform(0, 1.2)))
-        noise *= 10 ** (rng.uniform(-60, -18) / 20) / noise.std()
-        wave = (tracks.sum(0) + noise) * 10 ** (rng.uniform(-36, -12) / 20)
+        noise = _noise(tracks.shape[1], rng)
         powers = np.stack([activity(track) for track in tracks])
         shares = powers / (powers.sum(0) + noise.var() + 0.01)
-        return Mixture(wave.clip(-1, 1).astype(np.float32), sounds, shares)
+        return Mixture(_at_some_level(tracks.sum(0) + noise, rng), sounds, shares)
 
     def _track(self, sound: Sound, rng: np.random.Generator, whole: bool) -> Samples:
         """Repeated to fill a span of the mixture, with its loudest frame at a power near 1."""

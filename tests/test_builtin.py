@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import simtl
-from benchmarks.builtin_words import ESC50, MUSIC, SPEECH, names
+from benchmarks.builtin_words import ESC50, MAN, MUSIC, SPEECH, WOMAN, names, place
 from recipes import sounds
 from simtl.audio import read_audio, write_audio
 from simtl.checkpoint import open_checkpoint
@@ -95,6 +95,19 @@ def test_common_sounds_are_named_and_no_speaker_is_invented(model, held_out):
 def test_music_is_named(model, held_out):
     clips = [sound.path for sound in held_out if sounds.MUSIC in sound.labels][::3]
     assert np.mean([names(MUSIC, caption.text) for caption in model.caption(clips)]) >= 0.75
+
+
+def test_captions_follow_the_order_of_the_sounds(model, held_out):
+    for kinds in ("dog", "siren"), ("siren", "dog"):
+        text = model.caption(np.concatenate([first(held_out, k) for k in kinds]), RATE).text
+        assert place(ESC50[kinds[0]], text) < place(ESC50[kinds[1]], text), text
+
+
+def test_a_woman_is_not_called_a_man(model, held_out):
+    clips = [sound.path for sound in held_out if sounds.FEMALE in sound.labels]
+    captions = [caption.text for caption in model.caption(clips)]
+    assert sum(names(MAN, text) for text in captions) <= 1
+    assert sum(names(WOMAN, text) for text in captions) >= len(clips) / 2
 
 
 def test_a_faint_recording_gets_the_scores_of_a_louder_one(model, held_out):
