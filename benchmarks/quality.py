@@ -28,7 +28,7 @@ RECIPES = {
     # So few captions give too few steps for the paper's rate and schedule.
     "paper": "experiment=paper text_encoder=sentence-transformers/all-MiniLM-L6-v2 data.views=0 "
     "model.steps=8 train.epochs=8 train.batch_size=16 train.lr=1e-4 train.projection_lr=2e-3 "
-    "train.translator_lr=2e-5 train.beta=0.95 train.warmup_epochs=0.5 train.cycle_epochs=16 "
+    "train.translator_lr=2e-5 train.beta=0.95 train.warmup_epochs=0.5 train.cycle_epochs=null "
     "train.validations_per_epoch=1 train.patience=8 train.keep_from=0.6",
 }
 SHOWN = ("bleu_4", "rouge_l", "cider_d")
@@ -69,7 +69,6 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--manifest", type=Path, default=MINI)
     parser.add_argument("--out", type=Path, default=Path("checkpoints/quality"))
-    parser.add_argument("--bf16", action="store_true", help="also caption in bf16")
     options = parser.parse_args()
     clips = read_manifest(options.manifest)
     train, test = ([clip for clip in clips if clip.split == split] for split in ("train", "test"))
@@ -96,9 +95,9 @@ if __name__ == "__main__":
             other = replace(captioner.config.decoding, trained_tokens_only=flipped)
             variant = simtl.Captioner(captioner.checkpoint, captioner.encoder, other)
             show(f"seed {seed}, trained only {flipped}", *agreement(captioner, variant, test))
-        if options.bf16:
-            half = simtl.load(model, precision="bf16")
-            show(f"seed {seed}, bf16", *agreement(captioner, half, test))
+        for precision in ("bf16", "int8"):
+            rounded = simtl.load(model, precision=precision)
+            show(f"seed {seed}, {precision}", *agreement(captioner, rounded, test))
     for name, runs in (("mean", own), ("mean, shuffled audio", shuffled)):
         show(name, {metric: statistics.mean(run[metric] for run in runs) for metric in SHOWN})
     show("nearest training clip", nearest_clip_scores(captioner.encoder, train, test))
