@@ -18,9 +18,8 @@ from simtl.metrics import compare
 from simtl.training import train
 
 ROWS = ("bart", "contrastive", "translator", "shared", "momentum")
-RUNS = {row: [f"ablation={row}"] for row in ROWS}
+RUNS = {row: [f"ablation={row}"] for row in ROWS} | {"plus": ["recipe=plus"]}
 RUNS |= {f"{row}-seed1": [f"ablation={row}", "seed=1"] for row in ("bart", "momentum")}
-RUNS["plus"] = ["recipe=plus"]
 METRICS = ["bleu_4", "meteor", "rouge_l", "cider_d"]
 
 

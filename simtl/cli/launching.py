@@ -96,7 +96,7 @@ def _submit(
 def _executor(cluster: str, options: dict[str, Any], folder: Path) -> Any:
     """From the settings of Hydra's launcher, which itself gives up at the first lost job."""
     import submitit
-    from hydra_plugins.hydra_submitit_launcher import config  # type: ignore[import-untyped]
+    from hydra_plugins.hydra_submitit_launcher import config
 
     defaults = vars(config.BaseQueueConf())
     # submitit wants the cluster's name before each option that only that cluster has.

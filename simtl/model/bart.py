@@ -95,15 +95,17 @@ class Stack(nn.Module):
         """(rows, length, width) -> the same. The decoder reads its cache and extends it."""
         first = POSITION_OFFSET + (kv_cache.length if kv_cache else 0)
         positions = self.embed_positions(torch.arange(first, first + x.shape[1], device=x.device))
-        x = self.dropout(self.layernorm_embedding(x + positions))
+        states: Tensor = self.dropout(self.layernorm_embedding(x + positions))
         for i, layer in enumerate(self.layers):
             if kv_cache:
-                x, kv_cache.past[i] = layer(x, kv_cache.audio[i], kv_cache.past[i], kv_cache.rows)
+                states, kv_cache.past[i] = layer(
+                    states, kv_cache.audio[i], kv_cache.past[i], kv_cache.rows
+                )
             else:
-                x = layer(x)[0]
+                states, _ = layer(states)
         if kv_cache:
             kv_cache.length, kv_cache.rows = kv_cache.length + x.shape[1], None
-        return x
+        return states
 
 
 class Bart(Decoder):
