@@ -18,18 +18,29 @@ import numpy as np
 import torch
 from torch import nn
 
+from simtl.checkpoint.pretrained import load_bart
 from simtl.cli.overrides import read_settings
+from simtl.decoding import DecodingConfig, beam_search
 from simtl.encoders import load_audio_encoder
 from simtl.fast import accelerate, convolutions, swaps
 from simtl.fast.allocator import keep_freed_memory
 from simtl.hardware import choose_hardware
 from simtl.metrics import normalise
-from simtl.model import Bart, SimTLNet, Vocabulary, attention, bart, caption_loss, translator
+from simtl.model import (
+    Bart,
+    BartConfig,
+    SimTLNet,
+    Vocabulary,
+    attention,
+    bart,
+    caption_loss,
+    translator,
+)
 from simtl.training.batches import Batch, teacher_forcing
 from simtl.training.objective import Objective
 from simtl.training.optimiser import make_optimiser, take_step
 
-ROUNDS, STEPS = 5, 4
+ROUNDS, STEPS = 5, 3
 
 
 def without(kind):
@@ -70,6 +81,16 @@ def cnn14(left_out):
     return lambda: encoder.encode(wave)
 
 
+def search(decoder, vocabulary, left_out):
+    memory, config = torch.randn(32, 32, 768), DecodingConfig(min_tokens=16, max_tokens=16)
+
+    def work():
+        with left_out:
+            beam_search(decoder, memory, vocabulary, config)
+
+    return work
+
+
 def seconds(works):
     times = {name: [] for name in works}
     for _ in range(ROUNDS + 1):
@@ -108,5 +129,9 @@ if __name__ == "__main__":
     for experiment in ("small", "audiocaps-labels"):
         works = {n: training(captions, vocabulary, experiment, v) for n, v in variants.items()}
         show(experiment, seconds(works))
+    decoder, tokens = load_bart("facebook/bart-base", BartConfig())
+    accelerate(decoder.eval(), int8=True)
+    variants = {"all": nullcontext(), "top_k": patch("simtl.decoding.beam.top_k", torch.topk)}
+    show("int8 beam search", seconds({n: search(decoder, tokens, v) for n, v in variants.items()}))
     no_winograd = patch.object(convolutions, "WINOGRAD_OUTPUTS", ())
     show("Cnn14 in fp32", seconds({"all": cnn14(nullcontext()), "Winograd": cnn14(no_winograd)}))

@@ -22,11 +22,12 @@ def shared():
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
-def device(request):
+def device(request, monkeypatch):
     import torch
 
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs an NVIDIA GPU")
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)  # tests compare in fp32
     return request.param
 
 

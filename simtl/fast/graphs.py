@@ -4,6 +4,7 @@ Eagerly, TRANSLATOR's recurrence launches over ten thousand small kernels, and a
 Python. A CUDA graph records them once and replays them in one launch.
 """
 
+import gc
 from collections.abc import Callable
 from typing import Any
 
@@ -27,6 +28,7 @@ class Compiled(nn.Module):
         self.passes: Callable[..., tuple[Tensor, ...]]
         passes = _Passes(model.train(), hardware)
         if hardware.device.type == "cuda":
+            gc.collect()  # freeing an earlier graph during this capture would break it
             graphed: Any = torch.cuda.make_graphed_callables(passes, self._padded(*sample), 2, True)
             self.passes = graphed.forward
         else:

@@ -61,6 +61,8 @@ class Trainer:
             self.progress = state.restore(saved, self.model, self.optimiser)
             note(f"resuming at epoch {self.epoch:.2f}")
             if self.progress.scst_from is None and self.progress.best_batches < self._first_kept:
+                if processes.leads and self.progress.best_batches:  # the run has been extended
+                    folder.set_aside(self.progress.best_batches)
                 self.progress = state.Progress(self.progress.batches, log=self.progress.log)
             elif processes.leads:  # it may have stopped between saving its state and its model
                 self._save_model()
@@ -84,6 +86,8 @@ class Trainer:
 
     def fit(self, kind: type[Objective]) -> None:
         if self.done:
+            if self.progress.batches < self.last_batch:
+                note("the run stopped early: raise train.patience to go on")
             return
         fabric, progress, first = self.processes.fabric, self.progress, self.progress.batches
         objective = fabric.setup_module(self._objective(kind), move_to_device=False)

@@ -1,5 +1,6 @@
 """A whole run: from settings to a trained and scored model."""
 
+import gc
 import io
 from contextlib import AbstractContextManager, nullcontext, redirect_stderr
 from dataclasses import dataclass, replace
@@ -70,7 +71,6 @@ def train(
     settings = replace(settings, train=plan)
     folder = RunFolder(settings)
     folder.check()  # before the hours of downloading and encoding
-    trains = not folder.finished
     if launcher is None and plan.processes > 1:
         leads = machine_number(plan.machines) == 0
         spawn(partial(_fit, settings, "spawn", encoder, objective), plan)
@@ -85,7 +85,7 @@ def train(
     clips, report = [clip for clip in corpus.test if clip.captions and settings.score_test], None
     if leads and len(audio.missing(clips)) < len(clips):
         report = score_clips(captioner, clips)
-        folder.save_results(report, captioner.checkpoint, replace=trains or overwrite)
+        folder.save_results(report, captioner.checkpoint, overwrite)
         report = replace(report, notes=[*report.notes, *folder.code_notes()])
     return Result(folder.model, report, captioner, corpus.val + corpus.test)
 
@@ -182,6 +182,7 @@ def _learn(
     progress = trainer.progress
     if settings.scst.epochs and progress.scst_from is None:  # it goes on from the best so far
         del trainer, start, parameters
+        gc.collect()  # CUDA graphs lie in reference cycles
         processes.gather(None)
         best = with_lora(load_checkpoint(folder.model), settings)
         progress.scst_from = progress.batches

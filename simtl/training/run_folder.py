@@ -147,6 +147,7 @@ class RunFolder:
             if self.finished:
                 return
             code = {"code": record.get("code"), "resumed_with": source_code()}
+            code |= {"scored": record["scored"]} if "scored" in record else {}
         settings = asdict(self.settings)
         for section, name in ((settings["data"], n) for n in ("manifest", "root", "labels")):
             section[name] = section[name] and findable(section[name])
@@ -214,13 +215,23 @@ class RunFolder:
                 if folder.name not in (f"step-{kept}" for kept in best_steps):
                     shutil.rmtree(folder)
 
-    def save_results(self, report: Report, checkpoint: Checkpoint, replace: bool) -> None:
-        """Results that are there stay unless `replace`: they may have been edited or published."""
-        if not replace and (self.predictions.exists() or self.scores.exists()):
+    def set_aside(self, step: int) -> None:
+        """Keep the best models so far, which a longer run's `train.keep_from` no longer admits."""
+        aside = self.path / f"before-extension-{step}"
+        if not aside.exists():
+            for folder in filter(Path.exists, (self.model, self.best)):
+                shutil.copytree(folder, aside / folder.name)
+            note(f"a later model will replace the best so far, which is kept in {aside}")
+
+    def save_results(self, report: Report, checkpoint: Checkpoint, overwrite: bool) -> None:
+        """This very model's results stay: they may have been edited or published."""
+        outdated = self._read().get("scored", checkpoint.checksum) != checkpoint.checksum
+        if not (overwrite or outdated) and (self.predictions.exists() or self.scores.exists()):
             note(f"the predictions and scores in {self.path} stay: --overwrite replaces them")
             return
         report.save_predictions(self.predictions)
         report.save_scores(self.scores)
+        self._write(self._read() | {"scored": checkpoint.checksum})
         checkpoint.config.scores["test"] = report.scores.corpus
         save_config(checkpoint, self.model)
 

@@ -80,11 +80,14 @@ def starting_point(
 
 def with_lora(checkpoint: Checkpoint, settings: Settings) -> Checkpoint:
     if (lora := settings.lora).rank:
+        torch.manual_seed(settings.seed)  # the same adapters, however the run came here
         try:
             add_lora(checkpoint.model, lora.rank, lora.alpha, lora.modules)
         except ValueError as error:
             cause = str(error).partition(". ")[0]
             raise SimtlError(f"{cause}: give lora.modules the decoder's linear layers") from error
+        if checkpoint.vocabulary.whole_words:  # words that `init` has added are yet to be learned
+            checkpoint.model.get_parameter(TABLE).requires_grad_(True)
     return checkpoint
 
 

@@ -161,6 +161,36 @@ def test_two_epochs_extended_to_four_equal_four_bit_for_bit(run):
     torch.testing.assert_close(*models, rtol=0, atol=0)
 
 
+def test_extending_a_run_loses_no_model_and_leaves_no_stale_score(run, tmp_path):
+    first = run(train__keep_from=1, score_test=True)
+    weights, scores = first.model / "model.safetensors", tmp_path / "out" / "scores.json"
+    before = weights.read_bytes()
+    scores.write_text("of the shorter run")
+    run(train__keep_from=1, train__epochs=4)
+    assert weights.read_bytes() != before
+    assert (tmp_path / "out/before-extension-6/model/model.safetensors").read_bytes() == before
+    run(train__keep_from=1, train__epochs=4, score_test=True)
+    assert "cider_d" in scores.read_text()
+
+
+def test_a_run_that_stopped_early_says_so_when_extended(run, capsys):
+    run(train__epochs=50, train__patience=1)
+    run(train__epochs=60, train__patience=1)
+    assert "raise train.patience" in capsys.readouterr().err
+
+
+def test_lora_on_a_model_of_whole_words_still_learns_its_embeddings(run):
+    parent = run("parent").model
+    before, after = (
+        load_file(m / "model.safetensors")
+        for m in (parent, run(init=str(parent), lora__rank=2).model)
+    )
+    changed = {
+        n for n in before if n.startswith("decoder.") and not torch.equal(before[n], after[n])
+    }
+    assert {name.split(".")[-2] for name in changed} == {"q_proj", "v_proj", "lm_head"}
+
+
 def test_the_best_checkpoints_are_kept_and_averaged(run, cli, tmp_path):
     result = run(train__epochs=6, train__keep=3, train__monitor="loss")
     ranked = sorted(zip(logged(result, "val_loss"), range(3, 19, 3), strict=True))
