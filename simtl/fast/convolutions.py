@@ -24,7 +24,8 @@ def fast_convolution(conv: nn.Conv2d, dtype: torch.dtype) -> nn.Module:
     """A 3 x 3 convolution, padded by one, and the ReLU that follows it."""
     assert conv.bias is not None
     weight, bias = conv.weight.detach().to(dtype), conv.bias.detach().to(dtype)
-    if weight.is_cpu and dtype == torch.float32 and conv.out_channels in WINOGRAD_OUTPUTS:
+    direct_is_faster = not weight.is_cpu or torch.backends.cpu.get_cpu_capability() == "AVX512"
+    if not direct_is_faster and dtype == torch.float32 and conv.out_channels in WINOGRAD_OUTPUTS:
         return Winograd(weight, bias)
     if weight.is_cpu and conv.in_channels >= DEEP:
         return Unfolded(weight, bias)
