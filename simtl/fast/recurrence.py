@@ -15,14 +15,14 @@ class Layer(translator.Layer):
     ) -> tuple[Tensor, Tensor]:
         blocks = [block for block in (self.context, self.whole, self.cross) if block is not None]
         plain = all(type(block) is translator.Block for block in blocks)
-        if torch.compiler.is_compiling() or not plain:
+        # Inference leaves the modules as they are, since several threads may be running it.
+        if torch.compiler.is_compiling() or not (plain and torch.is_grad_enabled()):
             return super().forward(x, h, whole, encoded)
 
         steps, attention = x.shape[1], self.whole.attention
         in_loop = [self.context.key, self.context.value, self.whole.query]
         in_loop += [block.out for block in blocks] + ([self.cross.query] if self.cross else [])
         projections = [m for m in in_loop if isinstance(m, Projection) and m.sources()]
-        projections = projections if torch.is_grad_enabled() else []
         try:
             for projection in projections:
                 projection.deferred = Deferred(*projection.matrix(), steps)

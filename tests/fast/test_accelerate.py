@@ -3,6 +3,7 @@ import os
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -127,6 +128,14 @@ def test_the_lean_caption_loss_is_the_models_own(smoothing):
     both = [loss(logits, targets, smoothing) / 9 for loss in (losses.caption_loss, caption_loss)]
     torch.testing.assert_close(*both)
     torch.testing.assert_close(*(torch.autograd.grad(loss, logits) for loss in both))
+
+
+def test_threads_can_share_a_model_for_inference():
+    net, audio = accelerate(tiny.model(steps=32)).eval(), torch.randn(24, 2, 32, 10)
+    encode = torch.inference_mode()(lambda clips: net.encode_audio(clips)[1])
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(encode, audio))
+    torch.testing.assert_close(together, list(map(encode, audio)))
 
 
 def test_top_k_by_blocks_is_topk():
