@@ -164,7 +164,7 @@ def test_search_and_the_axis_work_from_the_keyboard(page, story):
     page.get_by_role("searchbox").fill("a high whistle is blown")
     page.keyboard.press("Enter")
     page.locator("#matches button").first.press("Enter")
-    assert wait_for(page, "!sound.paused && began") == 142
+    assert wait_for(page, "!sound.paused && began < 150 && began") == 142  # once the jump is made
     assert time_at(page, "#marks :first-child") == pytest.approx(142, abs=0.2)
 
 
