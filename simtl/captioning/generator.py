@@ -62,7 +62,6 @@ class Generator:
             return []
         config, vocabulary = self.decoding, self.vocabulary
         beams: list[list[Scored]] = [[] for _ in clips]
-        samples = beams
         with self.hardware.autocast():
             decoder, memory = self._encode([clip.values for clip in clips])
             if config.candidates != "samples":

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from simtl.checkpoint.config import Config
+from simtl.encoders.hub import HUB_ID
 from simtl.metrics import METRICS
 
-HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 SPLITS = {"test": "Test", "val": "Validation"}
 
 

@@ -1,16 +1,13 @@
 """A model by any of its names: a folder, a hub id, or a built-in one."""
 
 import os
-import re
 from pathlib import Path
 
 from simtl.checkpoint import folder
 from simtl.checkpoint.builtin import builtin_name, load_builtin
 from simtl.data.seen import SEEN_AUDIO, SEEN_SKETCHES
-from simtl.encoders.hub import model_file
+from simtl.encoders.hub import HUB_ID, model_file
 from simtl.files import expand
-
-HUB_ID = re.compile(r"(\w[\w.-]*)/\w[\w.-]*", re.ASCII)
 
 
 def open_checkpoint(model: str | os.PathLike[str]) -> folder.Checkpoint:

@@ -1,6 +1,7 @@
 """Models from the Hugging Face hub or a folder. What is on disk is used without asking the hub."""
 
 import json
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -11,6 +12,7 @@ from simtl.files import expand
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
+HUB_ID = re.compile(r"(\w[\w.-]*)/\w[\w.-]*", re.ASCII)  # its group is the owner
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 SUFFIXES = (".bin", ".ckpt", ".pt", ".pth", ".safetensors")
 
