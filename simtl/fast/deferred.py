@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from simtl.fast.products import SMALL_WEIGHT, Product, compute_dtype, pack
+from simtl.fast.products import SMALL_WEIGHT, Product, compute_dtype, linear, pack
 
 
 class Deferred:
@@ -24,8 +24,7 @@ class Deferred:
     """
 
     def __init__(self, weight: Tensor, bias: Tensor | None, uses: int) -> None:
-        small = weight.is_cpu and weight.shape[-2:].numel() < SMALL_WEIGHT  # not worth its casts
-        self.dtype = weight.dtype if small else compute_dtype(weight)
+        self.dtype = compute_dtype(weight)
         self.weight, self.bias, self.uses = weight, bias, uses
         self.inputs: list[Tensor] = []
         self.placeholders: Iterator[Tensor] | None = None
@@ -54,19 +53,11 @@ class _Products:
 def _times(weight: Tensor, bias: Tensor | None) -> Product:
     if weight.ndim == 2 and weight.numel() >= SMALL_WEIGHT:
         return pack(weight, bias, weight.dtype)
-    matrices = weight.mT.reshape(-1, *weight.mT.shape[-2:])
-    shift = None if bias is None else bias.detach().to(weight.dtype).view(len(matrices), 1, -1)
-
-    def product(x: Tensor) -> Tensor:
-        y = x.new_empty(*x.shape[:-1], matrices.shape[2])  # autocast leaves `out=` calls alone
-        x, out = (t.reshape(len(matrices), -1, t.shape[-1]) for t in (x, y))
-        if shift is None:
-            torch.bmm(x, matrices, out=out)
-        else:
-            torch.baddbmm(shift, x, matrices, out=out)
-        return y
-
-    return product
+    matrices = weight.mT
+    if bias is None:
+        return lambda x: x @ matrices
+    shift = bias.detach().to(weight.dtype).unsqueeze(-2)
+    return lambda x: (x @ matrices).add_(shift)
 
 
 class _Multiply(torch.autograd.Function):
@@ -93,4 +84,5 @@ class _Collect(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor | None, None, None]:
         x, grad = torch.cat(ctx.inputs, -2), torch.cat(grads[: len(ctx.inputs)], -2)
-        return grad.mT @ x, grad.sum(-2) if ctx.needs_input_grad[1] else None, None, None
+        weight_grad = linear(grad.T, x.T) if x.ndim == 2 else grad.mT @ x
+        return weight_grad, grad.sum(-2) if ctx.needs_input_grad[1] else None, None, None

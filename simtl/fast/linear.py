@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from simtl.fast.products import Product, compute_dtype, pack
+from simtl.fast.products import Product, compute_dtype, linear, pack
 from simtl.model import translator
 
 BLOCK = 64  # columns folded at a time; a whole Toeplitz matrix would be mostly zeros
@@ -42,12 +42,13 @@ class Projection(nn.Module):
             return self.deferred(x)
         if self.training or torch.is_grad_enabled():
             self.packed = None  # fused optimisers do not mark the weights as changed
-            return F.linear(x, *self.matrix())
+            return linear(x, *self.matrix())
         dtype = compute_dtype(sources[0])
         stamp = dtype, [(p.data_ptr(), p.is_inference() or p._version) for p in sources]
         packed = self.packed
         if packed is None or packed[0] != stamp:
-            packed = self.packed = stamp, pack(*self.matrix(), dtype, self.int8)
+            with torch.autocast(x.device.type, enabled=False):  # it is rounded only once
+                packed = self.packed = stamp, pack(*self.matrix(), dtype, self.int8)
         return packed[1](x)
 
     def train(self, mode: bool = True) -> Self:
@@ -79,10 +80,10 @@ class ConvLinear(Projection, translator.ConvLinear):
     def matrix(self) -> tuple[Tensor, Tensor]:
         weight, taps = self.linear.weight, self.conv.weight.flatten()
         (outputs, width), size = weight.shape, len(taps)
-        band = F.pad(taps, (BLOCK - 1, BLOCK - 1)).unfold(0, BLOCK, 1).flip(0)
+        # Read in rows that are one shorter than what repeats, the taps move along by one.
+        band = F.pad(taps.flip(0), (0, BLOCK)).repeat(BLOCK)[:-BLOCK].view(BLOCK, -1)
         padded = F.pad(weight, (size // 2, (size - 1) // 2 + -width % BLOCK))
-        with torch.autocast(weight.device.type, enabled=False):
-            folded = padded.unfold(1, BLOCK + size - 1, BLOCK).flatten(0, 1) @ band
+        folded = linear(padded.unfold(1, BLOCK + size - 1, BLOCK).flatten(0, 1), band)
         assert self.conv.bias is not None
         bias = self.linear.bias + self.conv.bias * weight.sum(1)
         return folded.view(outputs, -1)[:, :width], bias

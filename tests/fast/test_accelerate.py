@@ -64,6 +64,20 @@ def test_packed_products_are_those_of_linear(shape, capability, monkeypatch):
             assert relative_error(layer(x), truth) < 1e-2
 
 
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("shape", [(40,), (3, 50)])
+def test_gradients_of_large_products_are_those_of_linear(shape, bias, monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    layer, x = nn.Linear(512, 300, bias), torch.randn(*shape, 512, requires_grad=True)
+    inputs, results = [x, *layer.parameters()], []
+    for product in (products.linear, F.linear):
+        y = product(*inputs)
+        first = torch.autograd.grad(y.square().sum(), inputs, create_graph=True)
+        results.append([y, *first, *torch.autograd.grad(first[0].square().sum(), inputs)])
+    assert type(results[0][0].grad_fn) is not type(results[1][0].grad_fn)
+    assert max(map(relative_error, *results)) < 1e-5
+
+
 def test_packed_weights_follow_the_parameters(device):
     layer, x = wide().to(device), torch.randn(4, 512, device=device)
     optimiser = torch.optim.AdamW(layer.parameters(), 0.1, fused=True)
