@@ -6,7 +6,8 @@ data:
   views: 0
 train:
   epochs: 20
-  lr: 3e-4
+  batch_size: 8 # a hundred clips would otherwise give only four steps an epoch
+  lr: 1e-3
   cycle_epochs: null
   validations_per_epoch: 1
   patience: 20
