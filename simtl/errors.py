@@ -23,3 +23,7 @@ def some_of(names: Sequence[object], most: int = 5) -> str:
     """`a, b, c and 7 more`: enough of a long list to act on."""
     shown = ", ".join(str(name) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
+from simtl.cores import usable_cores
 from simtl.errors import SimtlError
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "int8": torch.float32}
@@ -54,6 +55,11 @@ def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
         place = torch.device("cuda", torch.cuda.current_device())
         has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
     return Hardware(place, ("bf16" if has_bf16 else "fp32") if precision == "auto" else precision)
+
+
+def thread_count() -> int:
+    """torch's own count does not know of a container's quota or SLURM's allocation."""
+    return min(torch.get_num_threads(), usable_cores())
 
 
 def _has_gpu(required: bool) -> bool:

@@ -12,7 +12,7 @@ from simtl.audit.results import LEAKED, UNLEAKED, Audit, Finding, Level, Trial
 from simtl.audit.shortcuts import Giveaway, Shortcut
 from simtl.audit.subjects import CaptionerSubject
 from simtl.data.leaks import KINDS, SAME_AUDIO, SAME_GROUP, SAME_RECORDING
-from simtl.errors import some_of
+from simtl.errors import counted, some_of
 from simtl.metrics.intervals import FEWEST_GROUPS, Interval
 
 LARGE_SHARE = 0.25  # of the way from chance to a perfect score, or of the score that is lost
@@ -53,10 +53,6 @@ def span(interval: Interval, form: str = ".3f") -> str:
     if interval is None:
         return f"under {FEWEST_GROUPS} groups, so no interval"
     return f"{interval[0]:{form}} to {interval[1]:{form}}"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _leaks(audit: Audit) -> Iterator[Finding]:
@@ -208,7 +204,16 @@ def _effects(trial: Trial) -> Iterator[Finding]:
     for name, effect in effects.items():
         intervention, measured = INTERVENTIONS[name], _change(trial, effect)
         small = _is_small(effect.interval, effect.before, effect.groups)
-        if effect.is_sure:
+        if name == REVERSED and effect.is_sure and effect.change < 0:
+            yield Finding(
+                "clear",
+                "interventions",
+                "The score depends on the order of events",
+                f"Each clip's seconds were put in reverse order. {measured}",
+                "The model uses when things happen, and not only that they do.",
+                intervention.alternative,
+            )
+        elif effect.is_sure:
             yield Finding(
                 "warning" if abs(effect.change) >= LARGE_SHARE * effect.before else "note",
                 "interventions",

@@ -9,9 +9,9 @@ from markupsafe import Markup
 
 from simtl.audit.cues import CUES, STATED
 from simtl.audit.effects import TITLES
-from simtl.audit.findings import counted, span
+from simtl.audit.findings import span
 from simtl.audit.results import Audit
-from simtl.errors import SimtlError
+from simtl.errors import SimtlError, counted
 from simtl.files import check_output, expand, save_output
 from simtl.progress import printable
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
-from itertools import starmap
+from itertools import chain, starmap
 from numbers import Number
 from pathlib import Path
 from typing import Any, NoReturn, TypeAlias, TypeVar, overload
@@ -114,13 +114,14 @@ class Captioner:
         self, path: PathLike, batch_size: int | None = None, **windowing: float
     ) -> Iterator[Cue]:
         """A timeline before equal neighbours are merged. A `batch_size` stops work ahead."""
-        return next(self._cues([expand(path)], Windowing(**windowing), batch_size))
+        return chain.from_iterable(self._cues([expand(path)], Windowing(**windowing), batch_size))
 
     def embed_windows(
         self, path: PathLike, batch_size: int | None = None, **windowing: float
     ) -> Embedded:
         """The start, end and unit vector of each moment that `search` ranks. None is cached."""
-        return next(self._embedded([expand(path)], Windowing(**windowing), batch_size))
+        cutting = Windowing(**windowing)
+        return chain.from_iterable(self._embedded([expand(path)], cutting, batch_size))
 
     @overload
     def features(self, audio: Audio, sample_rate: float | None = None) -> Frames: ...  # type: ignore[overload-overlap]

@@ -45,10 +45,3 @@ def _contents(path: Path, skipped: list[Path], clip_column: str | None) -> list[
     if path.suffix.lower() in MANIFEST_SUFFIXES:
         return [(clip.path, clip.name) for clip in read_manifest(path, clip_column)]
     return [(path, path.name)]
-
-
-def refuse_as_output(output: Path, inputs: Paths) -> None:
-    """Not even `--overwrite` may replace a recording or a manifest that is being read."""
-    files = filter(os.path.exists, map(expand, inputs))
-    if output.is_file() and any(map(output.samefile, files)):
-        raise SimtlError(f"{output} is one of the inputs: give -o another name")

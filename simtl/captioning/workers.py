@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import torch
 
-from simtl.cores import usable_cores
+from simtl.hardware import thread_count
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -26,7 +26,7 @@ class Workers:
     """The cores of one job, which all of its stages share: at most the threads that torch has."""
 
     def __init__(self, most: int = MOST_WORKERS) -> None:
-        self.cores = min(torch.get_num_threads(), usable_cores())
+        self.cores = thread_count()
         self.count = min(most, self.cores)
         self._free, self._stopped = Semaphore(self.count), False
 

@@ -62,7 +62,8 @@ def ablate(
     ours = [o for o in overrides or [] if o not in hydra]
     variants = _variants(ours, sweep, rows, encoders, config_dir)
     folder, runs = _runs(variants, _numbers("--seeds", seeds), config_dir)
-    waiting = [settings for _, settings in runs if not saved_outcome(settings, split)]
+    saved = [(settings, saved_outcome(settings, split)) for _, settings in runs]
+    waiting = [s for s, outcome in saved if not outcome or outcome.lacks_clips(s)]
     note(f"{len(runs) - len(waiting)} of {len(runs)} runs are already done")
     if waiting:
         report.check_report(folder, overwrite)
@@ -90,7 +91,7 @@ def ablate(
     folders = {name: [Path(s.out) for n, s in runs if n == name] for name in outcomes}
     report.save_report(folder, comparison, notes, outcomes, folders, overwrite)
     for _, settings, outcome in done:
-        if len(outcome.clips) < outcome.listed and not settings.data.partial:
+        if outcome.lacks_clips(settings):
             raise too_few_clips(len(outcome.clips), outcome.listed, "data.partial=true")
 
 

@@ -16,7 +16,7 @@ from simtl.cli import model_options as options
 from simtl.cli.failures import Failures
 from simtl.cli.table_options import ClipColumnOption
 from simtl.errors import SimtlError
-from simtl.files import expand
+from simtl.files import expand, refuse_as_output
 from simtl.files.receipts import check_rerun, save_with_receipt
 from simtl.progress import note, track
 
@@ -67,7 +67,7 @@ def caption(
     from simtl.captioning import Captioner, load
     from simtl.captioning.formats import SUBTITLES, WRITERS, Layout
     from simtl.captioning.jobs import caption_cache, caption_files, continue_files
-    from simtl.captioning.recordings import name_recordings, refuse_as_output
+    from simtl.captioning.recordings import name_recordings
     from simtl.captioning.windows import Windowing
     from simtl.fast.allocator import keep_freed_memory
 
@@ -75,10 +75,7 @@ def caption(
     if not paths:
         raise SimtlError("there is nothing to caption: give a file, a folder or a manifest")
     output = output and expand(output)
-    suffix = output.suffix[1:].lower() if output else ""
-    form = form.lower() if form else suffix if suffix in WRITERS else "text"
-    if form not in WRITERS:
-        raise SimtlError(f"unknown format '{form}': choose one of {', '.join(WRITERS)}")
+    form = options.choose_format(form, output, WRITERS)
     subtitles, settings = form in SUBTITLES, options.given(window=window, quiet_db=quiet_db)
     layout = Layout(timeline or subtitles, top)
     if settings and not layout.timed:
@@ -91,7 +88,9 @@ def caption(
     files = list(names := name_recordings(paths, failures.add, clip_column))
     # Each output, and the recordings whose results it holds.
     targets = {output: files} if output else {}
-    if subtitles and (len(files) > 1 or (output and output.is_dir())):
+    from_folder = any(map(os.path.isdir, map(expand, paths)))  # however few it holds
+    to_folder = output and (output.is_dir() or (from_folder and not output.suffix))
+    if subtitles and (len(files) > 1 or to_folder):
         targets = _subtitle_files(files, output, form)
     elif output:
         refuse_as_output(output, [*paths, *files])

@@ -8,8 +8,8 @@ import typer
 
 from simtl.cli import table_options as options
 from simtl.cli.scores import JsonOption, MetricsOption, parse_metrics, show_scores
-from simtl.errors import SimtlError, some_of
-from simtl.files import check_output, expand, write_output
+from simtl.errors import some_of
+from simtl.files import check_output, refuse_as_output, write_output
 
 if TYPE_CHECKING:
     from simtl.metrics import Scores
@@ -43,9 +43,7 @@ def evaluate(
 
     names = parse_metrics(metrics)
     if per_clip:
-        for given in map(expand, (predictions, references)):
-            if given.exists() and expand(per_clip).exists() and given.samefile(expand(per_clip)):
-                raise SimtlError(f"--per-clip would overwrite {given}: choose another file")
+        refuse_as_output(per_clip, [predictions, references], "--per-clip")
         per_clip = check_output(per_clip, overwrite, "--per-clip")
     columns = clip_column, caption_column, prediction_column
     joined = manifest.join([predictions], references, split, partial, *columns)

@@ -12,7 +12,7 @@ from simtl.cli import model_options as options
 from simtl.cli.failures import Failures
 from simtl.cli.table_options import ClipColumnOption
 from simtl.errors import SimtlError
-from simtl.files import check_output, expand, save_output
+from simtl.files import check_output, expand, refuse_as_output, save_output
 from simtl.files.digests import file_digests
 from simtl.progress import printable, track
 
@@ -53,9 +53,7 @@ def label(
     encoder_weights: options.WeightsOption = None,
 ) -> None:
     """Name the class of each recording, with a classifier that `simtl probe` saved."""
-    suffix = output.suffix[1:].lower() if output else ""
-    if (form := (form or (suffix if suffix in FORMATS else "text")).lower()) not in FORMATS:
-        raise SimtlError(f"unknown format '{form}': choose one of {', '.join(FORMATS)}")
+    form = options.choose_format(form, output, FORMATS)
     output = output and check_output(output, overwrite)
 
     from simtl.captioning.cache import ResultCache
@@ -72,6 +70,8 @@ def label(
     failures, table, labelled = Failures(), io.StringIO(), 0
     names = name_recordings(paths, failures.add, clip_column)
     files, stream = list(names), table if output else sys.stdout
+    if output:
+        refuse_as_output(output, [*paths, *files])
     # A job that writes a file caches its results, so that it can be stopped and run again.
     identity = [
         probe.config(),

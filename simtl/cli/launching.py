@@ -12,6 +12,7 @@ from omegaconf import OmegaConf
 from simtl.cli.failures import describe
 from simtl.cli.overrides import composed
 from simtl.errors import SimtlError
+from simtl.extras import require_extra
 from simtl.fast.allocator import keep_freed_memory
 from simtl.files import save_text
 from simtl.progress import note, track
@@ -45,6 +46,8 @@ class Job:
 
 def launch(runs: Sequence[Settings], hydra: Sequence[str], folder: Path, split: str) -> None:
     """Returns when every run has ended. `hydra` holds the overrides that choose a launcher."""
+    if any("=submitit_" in override for override in hydra):
+        require_extra("slurm", "submitit")
     with composed(hydra, with_hydra=True) as config:
         launcher = config.hydra.runtime.choices["hydra/launcher"]
         options = OmegaConf.to_container(config.hydra.launcher)

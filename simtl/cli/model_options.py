@@ -1,6 +1,7 @@
 """The options of every command that opens a trained model."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,12 +10,6 @@ from simtl.errors import SimtlError
 
 DECODING = "decoding."
 
-ModelOption = Annotated[
-    str,
-    typer.Option(
-        "--model", help="A folder that `simtl train` wrote, or a Hugging Face id.", metavar="DIR"
-    ),
-]
 ModelsOption = Annotated[
     list[str] | None,
     typer.Option(
@@ -42,6 +37,9 @@ WeightsOption = Annotated[
         "--encoder-weights", help="Where the audio encoder's weights now lie.", metavar="PATH"
     ),
 ]
+TextEncoderOption = Annotated[
+    str | None, typer.Option(help="Where the text encoder now lies.", metavar="PATH")
+]
 WindowOption = Annotated[
     float | None, typer.Option("--window", help="The longest moment in seconds; by default, 10.")
 ]
@@ -55,6 +53,15 @@ QuietOption = Annotated[
 
 def given(**settings: float | None) -> dict[str, float]:
     return {name: value for name, value in settings.items() if value is not None}
+
+
+def choose_format(form: str | None, output: Path | None, formats: Collection[str]) -> str:
+    """The one asked for, or else the one that the output is named after, or else text."""
+    suffix = output.suffix[1:].lower() if output else ""
+    form = form.lower() if form else suffix if suffix in formats else "text"
+    if form not in formats:
+        raise SimtlError(f"unknown format '{form}': choose one of {', '.join(formats)}")
+    return form
 
 
 def models(option: list[str] | None) -> list[str]:

@@ -25,6 +25,7 @@ from simtl.cli.config_files import escaped, register
 from simtl.errors import SimtlError
 from simtl.files import expand
 from simtl.training.settings import Settings
+from simtl.training.starting import INHERITED
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 MOST_RUNS = 1000
@@ -44,6 +45,11 @@ def read_settings(
     for name, combination in combinations(overrides, sweep):
         with composed(combination + searched) as config:
             settings = as_settings(config)
+        if settings.init:  # a default that was asked for must win over the parent's value
+            given = {override.lstrip("+").partition("=")[0] for override in combination}
+            defaults = {n for n, value, declared in settings.walk() if value == declared.default}
+            asked = {n for n in given & defaults if n.startswith(INHERITED)}
+            settings.init_except = sorted({*settings.init_except, *asked})
         runs.append(replace(settings, out=str(Path(settings.out, subfolder(name)))))
     return runs
 

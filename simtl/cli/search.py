@@ -11,6 +11,7 @@ from simtl.cli import model_options as options
 from simtl.cli.failures import Failures
 from simtl.cli.table_options import ClipColumnOption
 from simtl.errors import SimtlError
+from simtl.files import refuse_as_output
 from simtl.files.receipts import check_rerun, save_with_receipt
 from simtl.progress import note, printable
 
@@ -32,14 +33,12 @@ def search(
     device: options.DeviceOption = "auto",
     precision: options.PrecisionOption = "auto",
     encoder_weights: options.WeightsOption = None,
-    text_encoder: Annotated[
-        str | None, typer.Option(help="Where the text encoder now lies.", metavar="PATH")
-    ] = None,
+    text_encoder: options.TextEncoderOption = None,
 ) -> None:
     """Find the files and moments that sound like a description."""
     from simtl.captioning import load
     from simtl.captioning.formats import clock
-    from simtl.captioning.recordings import name_recordings, refuse_as_output
+    from simtl.captioning.recordings import name_recordings
     from simtl.captioning.windows import Windowing
     from simtl.fast.allocator import keep_freed_memory
 

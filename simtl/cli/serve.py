@@ -21,6 +21,7 @@ def serve(
     precision: options.PrecisionOption = "auto",
     beams: options.BeamsOption = None,
     encoder_weights: options.WeightsOption = None,
+    text_encoder: options.TextEncoderOption = None,
 ) -> None:
     """Serve a web page that captions what is uploaded or recorded, and print its address."""
     require_extra("web", "starlette", "uvicorn")
@@ -38,5 +39,6 @@ def serve(
             decoding=options.decoding(settings),
             beams=beams,
             encoder_weights=encoder_weights,
+            text_encoder=text_encoder,
         )
         server.serve(captioner, listener, Limits(max_megabytes, max_minutes), windowing)

@@ -12,7 +12,7 @@ from simtl.cli.compare import ReportOption
 from simtl.cli.failures import Failures
 from simtl.cli.scores import JsonOption, MetricsOption, parse_metrics, show_scores
 from simtl.errors import SimtlError
-from simtl.files import check_output, save_output
+from simtl.files import check_output, refuse_as_output, save_output
 from simtl.progress import note, printable
 
 if TYPE_CHECKING:
@@ -50,7 +50,9 @@ def test(
         options.decoding(settings),
         options.models(model),
     )
-    output = output and check_output(output, overwrite)
+    if output:
+        refuse_as_output(output, [manifest])
+        output = check_output(output, overwrite)
     page = page and check_page(page, overwrite)
 
     from simtl.captioning import load  # after the checks, as it imports torch

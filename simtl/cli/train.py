@@ -39,7 +39,7 @@ def train(
     """Train a model and score its test split. The same command resumes a stopped run."""
     from simtl import training
     from simtl.cli.overrides import read_settings
-    from simtl.cli.test import show_report
+    from simtl.cli.test import show_report, too_few_clips
     from simtl.fast.allocator import keep_freed_memory
 
     failures = Failures()
@@ -58,6 +58,10 @@ def train(
             data, lost = settings.data, result.test.listed - len(result.test.clips)
             excused = data.partial or (data.drop_unreadable and lost == len(result.test.errors))
             show_report(result.test, failures, partial=excused, fix="data.partial=true")
+        elif settings.score_test and not settings.data.partial:
+            tested = [clip for clip in result.held_out if clip.split == "test" and clip.captions]
+            if tested and len(result.captioner.encoder.missing(tested)) == len(tested):
+                failures.add(too_few_clips(0, len(tested), "data.partial=true"))
     raise typer.Exit(bool(failures.count))
 
 

@@ -12,7 +12,8 @@ from simtl.errors import SimtlError
 from simtl.files import expand
 from simtl.files.downloads import fetch
 from simtl.manifest import SPLITS, Clip, Table, read_table
-from simtl.manifest.columns import audiocaps_name, identifier, row_captions
+from simtl.manifest.cells import identifier
+from simtl.manifest.columns import audiocaps_name, row_captions
 from simtl.progress import note
 
 # The authors correct these files in place, so no checksum can be pinned: the rows are checked.

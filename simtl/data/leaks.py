@@ -137,7 +137,7 @@ def numbered(keys: Iterable[Hashable]) -> Integers:
 def side_order(name: str) -> tuple[int, int, str]:
     """Train, val and test first, and fold 2 before fold 10."""
     place = SPLITS.index(name) if name in SPLITS else len(SPLITS)
-    return place, len(name) if name.isdigit() else 2**31, name
+    return place, len(name) if name.removeprefix("fold ").isdigit() else 2**31, name
 
 
 def _matches(clips: Sequence[Clip], digests: Sequence[str], sides: Integers) -> list[Match]:

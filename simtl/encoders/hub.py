@@ -76,7 +76,8 @@ def from_pretrained(kind: Any, source: str, **options: Any) -> Any:
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
-        return kind.from_pretrained(source, trust_remote_code=False, **options)
+        place = str(expand(source)) if source.startswith("~") else source
+        return kind.from_pretrained(place, trust_remote_code=False, **options)
     except Exception as error:  # each file format has errors of its own
         cause = str(error).partition("\n")[0]
         raise SimtlError(f"{source} cannot be loaded ({cause}): check its files") from error

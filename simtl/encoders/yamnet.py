@@ -215,7 +215,7 @@ def published() -> Path:
         raise SimtlError(
             "YAMNet could not be downloaded from any of its addresses: use --model builtin-whisper"
             f", which needs only the Hugging Face hub, or get {ADDRESSES[1]} another way and give "
-            "it with --encoder-weights"
+            "it with --encoder-weights (in training, init=builtin-whisper or encoder_weights=)"
         ) from error
 
 

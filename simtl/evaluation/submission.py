@@ -1,6 +1,5 @@
 """A submission to DCASE's audio captioning task: the captions, and the system's metadata."""
 
-import io
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
@@ -12,8 +11,8 @@ from simtl.captioning import Captioner
 from simtl.encoders import FeatureCache
 from simtl.errors import SimtlError, some_of
 from simtl.evaluation.complexity import Complexity
-from simtl.evaluation.testing import caption_cached
-from simtl.manifest import Clip, write_predictions
+from simtl.evaluation.testing import caption_cached, predictions_csv
+from simtl.manifest import Clip
 from simtl.progress import track
 
 HEADER = "# Fill in each null, and check the fields against this year's template.\n"
@@ -61,9 +60,7 @@ def output_csv(captioner: Captioner, clips: dict[str, Clip]) -> str:
     predictions = list(zip(clips, captions, strict=True))
     empty = [name for name, caption in predictions if not caption.strip()]
     refuse(empty, "the model gives no words for {}, so raise decoding.min_tokens")
-    table = io.StringIO()
-    write_predictions(predictions, table)
-    return table.getvalue()
+    return predictions_csv(predictions)
 
 
 def metadata_yaml(captioner: Captioner, label: str, complexity: Complexity, clip: str) -> str:

@@ -17,7 +17,7 @@ from simtl.encoders import EXTRA_CAPTION_DATA, HEARD_AUDIOCAPS, FeatureCache
 from simtl.errors import SimtlError, some_of
 from simtl.files import save_text
 from simtl.manifest import SPLITS, Clip, read_manifest, write_predictions
-from simtl.manifest.splits import split_names
+from simtl.manifest.columns import ClipTable
 from simtl.metrics import Scores, Yardstick, evaluate, yardsticks
 from simtl.progress import track
 
@@ -39,9 +39,7 @@ class Report:
         return [(clip.name, text) for clip, text in zip(self.clips, self.captions, strict=True)]
 
     def as_csv(self) -> str:
-        table = io.StringIO()
-        write_predictions(self.predictions, table)
-        return table.getvalue()
+        return predictions_csv(self.predictions)
 
     def save_predictions(self, path: Path) -> None:
         save_text(path, self.as_csv())
@@ -63,7 +61,7 @@ def score_manifest(
     """Where the manifest has no splits, a test clip is one that training did not use."""
     clips, notes = read_manifest(manifest, clip_column, caption_column, need_captions=True), []
     if split not in SPLITS:
-        split = split_names({split}).get(split, split)
+        split = ClipTable(manifest, clip_column).meaning_of_split(split)
     if splits := sorted({clip.split for clip in clips if clip.split}):
         if split not in splits:
             raise SimtlError(f"{manifest} has no {split} clips: choose --split {splits[0]}")
@@ -109,6 +107,11 @@ def score_clips(
         notes,
         list(bad.values()),
     )
+
+
+def predictions_csv(predictions: Iterable[tuple[str, str]]) -> str:
+    write_predictions(predictions, table := io.StringIO())
+    return table.getvalue()
 
 
 def caption_cached(generator: Generator, cache: FeatureCache, clips: Iterable[Clip]) -> list[str]:

@@ -5,7 +5,7 @@ A user's output is never replaced by different content unless they ask for that.
 
 import filecmp
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -46,6 +46,15 @@ def check_output(path: str | os.PathLike[str], overwrite: bool, option: str = "-
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise SimtlError(f"{folder} is not a folder that can be written to: give another {option}")
     return path
+
+
+def refuse_as_output(
+    output: Path, inputs: Iterable[str | os.PathLike[str]], option: str = "-o"
+) -> None:
+    """Not even `--overwrite` may replace a file that is being read."""
+    output, files = expand(output), filter(os.path.exists, map(expand, inputs))
+    if output.is_file() and any(map(output.samefile, files)):
+        raise SimtlError(f"{output} is one of the inputs: give {option} another name")
 
 
 @contextmanager

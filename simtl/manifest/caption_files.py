@@ -6,7 +6,6 @@ from pathlib import Path
 
 from simtl.manifest.columns import LABEL_COLUMNS, PREDICTIONS, REFERENCES, ClipTable
 from simtl.manifest.names import path_parts
-from simtl.manifest.splits import split_names
 from simtl.manifest.table import column_name, no_such_column
 
 
@@ -56,12 +55,11 @@ def predictions_in(table: ClipTable, first: str | None, last: str | None = None)
 
 def references_in(table: ClipTable) -> list[Reference]:
     table.require_captions()
-    splits = split_names({row.cells.get("split", "").strip() for row in table.rows})
     label = table.table.first_of(LABEL_COLUMNS)
     references: dict[tuple[str, ...], Reference] = {}
     for row in table.rows:
         name, written = table.name(row), row.cells.get("split", "").strip()
-        split = splits.get(written, written) or None
+        split = table.splits.get(written, written) or None
         reference = references.setdefault(path_parts(name), Reference(name, split))
         if reference.split != split:
             fix = "keep it in one, or give different clips different paths"

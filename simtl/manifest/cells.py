@@ -28,6 +28,11 @@ def identifier(cell: str) -> str:
     return cell
 
 
+def unless_na(cell: str) -> str:
+    """Empty where R, pandas or a spreadsheet wrote that there is no value. `None` may be a name."""
+    return "" if cell.strip().lower() in ("na", "nan", "#n/a") else cell
+
+
 def listed(cell: str) -> list[str] | None:
     """The items of `['a', 'b']`, or None if the cell is not a whole list of strings."""
     if not LIST.fullmatch(cell := cell.strip()):

@@ -6,11 +6,11 @@ from functools import cached_property
 from pathlib import Path
 
 from simtl.errors import SimtlError
-from simtl.manifest.cells import BROKEN_LIST, MISSING, listed
-from simtl.manifest.cells import identifier as identifier
+from simtl.manifest.cells import BROKEN_LIST, MISSING, identifier, listed
 from simtl.manifest.json_records import is_json, json_table
 from simtl.manifest.layouts import FILE_COLUMNS, as_manifest, find_table
 from simtl.manifest.names import EXTENSION
+from simtl.manifest.splits import split_names
 from simtl.manifest.table import (
     Row,
     Table,
@@ -65,6 +65,8 @@ class ClipTable:
         """None where clips are known only by an id."""
         if chosen := self.table.first_of(self.chosen_clips):
             return chosen if chosen in PATH_COLUMNS or self._holds_files(chosen) else None
+        if self._is_wavcaps:
+            return None
         vague = filter(self._holds_files, VAGUE_COLUMNS)
         return self.table.first_of(PATH_COLUMNS) or next(vague, None)
 
@@ -72,13 +74,28 @@ class ClipTable:
     def clip_column(self) -> str:
         table = self.table
         column = table.first_of(self.chosen_clips) or self.path_column
-        column = column or table.first_of((*VIDEO_COLUMNS, *ID_COLUMNS))
+        ids = ("id",) if self._is_wavcaps else (*VIDEO_COLUMNS, *ID_COLUMNS)
+        column = column or table.first_of(ids)
         if not column and (last := table.first_of(LAST_COLUMNS)):
             others = (other for other in table.columns if other != last)
             column = None if any(map(self._holds_files, others)) else last
         if not column:
             raise no_such_column(table, self.chosen_clips or PATH_COLUMNS, "--clip-column")
         return column
+
+    @property
+    def _is_wavcaps(self) -> bool:
+        """Its `audio` is a placeholder, and any `file_name` is a title that many sounds share."""
+        return "id" in self.table.columns and set(self._sample("audio")) == {"wav_path"}
+
+    @cached_property
+    def splits(self) -> dict[str, str]:
+        """The standard name of each split as it is written here."""
+        return split_names({row.cells.get("split", "").strip() for row in self.rows})
+
+    def meaning_of_split(self, name: str) -> str:
+        """What `dev` and `eval` mean depends on the file's other splits."""
+        return split_names({*self.splits, name}).get(name, name)
 
     @cached_property
     def caption_columns(self) -> list[str]:

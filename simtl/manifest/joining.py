@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from simtl.errors import SimtlError, some_of
+from simtl.errors import SimtlError, counted, some_of
 from simtl.manifest.caption_files import Reference, predictions_in, references_in
 from simtl.manifest.columns import ClipTable
 from simtl.manifest.names import NameIndex
-from simtl.manifest.splits import split_names
 from simtl.manifest.table import column_name, no_such_column
 
 
@@ -49,7 +48,7 @@ def join(
     if split is None and (split := _only_split(systems, references)):
         notes.append(f"Scored on the {split} split, where all the predictions lie.")
     if split is not None:
-        references = _in_split(references, split, reference_file)
+        references = _in_split(references, split, truth)
 
     matched = []
     for path, predictions in zip(prediction_files, systems, strict=True):
@@ -86,12 +85,12 @@ def _only_split(systems: list[dict[str, str]], references: list[Reference]) -> s
     return splits.pop() if len(splits) == 1 else None
 
 
-def _in_split(references: list[Reference], split: str, path: Path) -> list[Reference]:
+def _in_split(references: list[Reference], split: str, table: ClipTable) -> list[Reference]:
     present = sorted({clip.split for clip in references if clip.split})
-    wanted = split if split in present else split_names({split}).get(split)
+    wanted = split if split in present else table.meaning_of_split(split)
     if wanted not in present:
         fix = f"choose from {some_of(present)}" if present else "leave out --split"
-        raise SimtlError(f"{path} has no clips in the split '{split}': {fix}")
+        raise SimtlError(f"{table.path} has no clips in the split '{split}': {fix}")
     return [clip for clip in references if clip.split == wanted]
 
 
@@ -123,4 +122,4 @@ def _match(
 
 
 def _counted(names: Sequence[str]) -> str:
-    return f"{len(names):,} clip{'s' * (len(names) > 1)} ({some_of(names)})"
+    return f"{counted(len(names), 'clip')} ({some_of(names)})"

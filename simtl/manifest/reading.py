@@ -6,12 +6,11 @@ from pathlib import Path
 
 from simtl.errors import SimtlError, some_of
 from simtl.files import expand
-from simtl.manifest.cells import identifier
+from simtl.manifest.cells import identifier, unless_na
 from simtl.manifest.clip import Clip
 from simtl.manifest.columns import LABEL_COLUMNS, VIDEO_COLUMNS, ClipTable
 from simtl.manifest.labels import split_labels
 from simtl.manifest.names import EXTENSION, NameIndex
-from simtl.manifest.splits import split_names
 from simtl.manifest.table import Row, column_name
 
 
@@ -32,10 +31,14 @@ def read_manifest(
 
 
 def read_column(
-    path: str | Path, column: str, required: bool = True, clip_column: str | None = None
+    path: str | Path,
+    column: str,
+    required: bool = True,
+    clip_column: str | None = None,
+    caption_column: str | None = None,
 ) -> dict[Path, str]:
     """Each clip's cell in any column, by the clip's path. Empty cells are left out."""
-    scan, wanted = Scan(path, clip_column), column_name(column)
+    scan, wanted = Scan(path, clip_column, caption_column), column_name(column)
     table = scan.table
     if wanted not in table.table.columns and required:
         found = some_of(table.table.columns, 12)
@@ -62,7 +65,6 @@ class Scan:
         self.duplicates: list[str] = []
         self._by_video = table.clip_column in VIDEO_COLUMNS
         self._folder = str(table.path.parent.resolve())
-        self._splits = split_names({row.cells.get("split", "").strip() for row in table.rows})
         self._label_column = table.table.first_of(LABEL_COLUMNS)
         self._labels = split_labels(map(self._label_cell, table.rows), self._label_column)
         self._owners: dict[str, str] = {}  # the first path of each id
@@ -123,7 +125,7 @@ class Scan:
             self._fault(row, f"a caption of {name} is empty; write one or delete the row")
 
     def _label_cell(self, row: Row) -> str:
-        return row.cells[self._label_column] if self._label_column else ""
+        return unless_na(row.cells[self._label_column]) if self._label_column else ""
 
     def _note_duplicate(self, row: Row, path: str, adds_nothing: bool) -> None:
         key, where = identifier(row.cells.get("id", "")), self.table.table.at(row)
@@ -134,13 +136,11 @@ class Scan:
 
     def _facts(self, row: Row) -> dict[str, str]:
         split = row.cells.get("split", "").strip()
-        if split not in self._splits:
+        if split not in self.table.splits:
             self._fault(row, f"the split is '{split}'; write train, val or test")
         group = identifier(row.cells.get(self.table.clip_column if self._by_video else "group", ""))
-        fold = identifier(row.cells.get("fold", ""))
-        if fold.lower() in ("na", "nan", "#n/a"):  # an empty cell, to R, pandas and spreadsheets
-            fold = ""
-        return {"split": self._splits.get(split, ""), "fold": fold, "group": group}
+        fold = identifier(unless_na(row.cells.get("fold", "")))
+        return {"split": self.table.splits.get(split, ""), "fold": fold, "group": group}
 
     def _fault(self, row: Row, cause: str) -> None:
         self.faults.append(str(self.table.fault(row, cause)))

@@ -139,7 +139,7 @@ def _find_header(
     for number, line in enumerate(lines[:MOST_TITLE_LINES]):
         for separator in sorted(SEPARATORS, key=line.count, reverse=True):
             headings = {column_name(cell.strip().strip('"')) for cell in line.split(separator)}
-            if not headings.isdisjoint(key_columns):
+            if not headings.isdisjoint(key_columns) or len(headings.intersection(hints)) > 1:
                 return number, separator
             filled = min(len(headings - {""}), 2)  # a title is one cell
             guesses.append(((len(headings.intersection(hints)), filled), number, separator))

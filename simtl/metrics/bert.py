@@ -1,7 +1,7 @@
 """What the two neural metrics share: one vector per caption from a BERT-like model, in fp32."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +47,9 @@ class CaptionEncoder:
             self.tokenizer = AutoTokenizer.from_pretrained(tokenizer_folder, local_files_only=True)
             if len(self.tokenizer) < model.config.vocab_size // 2:
                 raise FileNotFoundError  # without its vocabulary, every word would be unknown
-        self.device = choose_hardware().device
+        self.device = torch.device("cpu")
+        with suppress(SimtlError):  # a GPU that this torch cannot use; scoring needs none
+            self.device = choose_hardware().device
         self.model = torch.nn.Module.to(model, self.device, torch.float32).eval()
         self.most_tokens, self.pool = most_tokens, pool
 

@@ -20,7 +20,7 @@ from torch.multiprocessing.spawn import (
 )
 
 from simtl.errors import SimtlError
-from simtl.hardware import choose_hardware
+from simtl.hardware import choose_hardware, thread_count
 from simtl.progress import note
 from simtl.training.settings import Settings, TrainSettings
 
@@ -113,7 +113,7 @@ class Processes:
 
 @contextmanager
 def running() -> Iterator[None]:
-    """For the time of training: TF32 on a GPU, and plain words for being stopped."""
+    """For the time of training: TF32, no more threads than cores, and a word on being stopped."""
 
     def stop(*_: object) -> None:
         note("stopped: the same command resumes the run")
@@ -122,12 +122,15 @@ def running() -> Iterator[None]:
     main_thread = threading.current_thread() is threading.main_thread()
     handler = signal.signal(signal.SIGTERM, stop) if main_thread else None
     tf32, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, True
+    threads = torch.get_num_threads()
+    torch.set_num_threads(thread_count())
     try:
         yield
     except torch.OutOfMemoryError as error:
         raise SimtlError("the GPU's memory is full: lower train.batch_size") from error
     finally:
         torch.backends.cuda.matmul.allow_tf32 = tf32
+        torch.set_num_threads(threads)
         if handler is not None:
             signal.signal(signal.SIGTERM, handler)
 
@@ -156,7 +159,7 @@ def spawn(work: Callable[[], object], plan: TrainSettings) -> None:
     if plan.machines == 1:
         port = str(find_free_network_port())
         meeting = {"NODE_RANK": "0", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
-    threads = max(1, torch.get_num_threads() // plan.devices)
+    threads = max(1, thread_count() // plan.devices)
     try:
         start_processes(_join, (work, meeting, threads), plan.devices)
     except ProcessExitedException as error:

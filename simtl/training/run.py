@@ -32,7 +32,7 @@ from simtl.training.objective import Objective
 from simtl.training.processes import Processes, find_launcher, machine_number, running, spawn
 from simtl.training.run_folder import RunFolder
 from simtl.training.settings import Settings
-from simtl.training.starting import inherited, starting_point, with_lora
+from simtl.training.starting import inherited, require_same_encoders, starting_point, with_lora
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def train(
     clips, report = [clip for clip in corpus.test if clip.captions and settings.score_test], None
     if leads and len(audio.missing(clips)) < len(clips):
         report = score_clips(captioner, clips)
-        folder.save_results(report, captioner.checkpoint, overwrite)
+        folder.save_results(report, captioner, overwrite)
         report = replace(report, notes=[*report.notes, *folder.code_notes()])
     return Result(folder.model, report, captioner, corpus.val + corpus.test)
 
@@ -140,11 +140,13 @@ def _fit(
 def _gather(settings: Settings, hardware: Hardware, encoder: AudioEncoder | None) -> Materials:
     parent = open_checkpoint(settings.init) if settings.init else None
     settings = inherited(settings, parent) if parent else settings
-    sources, weights = read_sources(settings.data), settings.data.labels or settings.encoder_weights
+    sources, weights = read_sources(settings.data), settings.audio_weights
     audio = FeatureCache(encoder or load_audio_encoder(settings.encoder, hardware, weights))
     text = None
     if settings.model.text_branch:
         text = TextCache(load_text_encoder(settings.text_encoder, hardware))
+    if parent:  # before any audio is encoded
+        require_same_encoders(parent, audio.encoder, text.encoder if text else None, settings)
     count = settings.train.processes
     note(f"device: {hardware}" + (f", the first of {count} processes" if count > 1 else ""))
     corpus = build_corpus(sources, settings.data, audio, parent.seen if parent else Seen())

@@ -17,6 +17,7 @@ from typing import Any
 import torch
 from filelock import FileLock, Timeout
 
+from simtl.captioning import Captioner
 from simtl.checkpoint import Checkpoint, save_checkpoint
 from simtl.checkpoint.builtin import NAMES
 from simtl.checkpoint.folder import save_config
@@ -94,6 +95,7 @@ class RunFolder:
         settings = settings or self.settings
         flat = flatten(asdict(settings))
         kept = {n: v for n, v in flat.items() if not n.startswith(PLACES + HARMLESS)}
+        kept["init_except"] = [name for name in settings.init_except if name.startswith("model.")]
         if settings.bart or settings.decoder:
             kept["train.pretrained_lr"] = settings.train.pretrained_lr
         return kept | {n: flat[n] and findable(flat[n]) for n in ("init", "bart", "decoder")}
@@ -223,8 +225,9 @@ class RunFolder:
                 shutil.copytree(folder, aside / folder.name)
             note(f"a later model will replace the best so far, which is kept in {aside}")
 
-    def save_results(self, report: Report, checkpoint: Checkpoint, overwrite: bool) -> None:
+    def save_results(self, report: Report, captioner: Captioner, overwrite: bool) -> None:
         """This very model's results stay: they may have been edited or published."""
+        checkpoint = captioner.checkpoint
         outdated = self._read().get("scored", checkpoint.checksum) != checkpoint.checksum
         if not (overwrite or outdated) and (self.predictions.exists() or self.scores.exists()):
             note(f"the predictions and scores in {self.path} stay: --overwrite replaces them")
@@ -232,8 +235,9 @@ class RunFolder:
         report.save_predictions(self.predictions)
         report.save_scores(self.scores)
         self._write(self._read() | {"scored": checkpoint.checksum})
-        checkpoint.config.scores["test"] = report.scores.corpus
-        save_config(checkpoint, self.model)
+        if captioner.generator.decoding == checkpoint.config.decoding:  # or they are not its own
+            checkpoint.config.scores["test"] = report.scores.corpus
+            save_config(checkpoint, self.model)
 
     def _recorded(self) -> Settings:
         return Settings.from_dict(self._read()["settings"])

@@ -136,6 +136,9 @@ class Settings(Checked):
         None, "Any encoder-decoder or causal model of transformers, in place of `bart`."
     )
     init: str | None = setting(None, "A model to start from, whose shape and encoders are taken.")
+    init_except: list[str] = setting(
+        [], "Settings that keep their default, not `init`'s value. The command line's are added."
+    )
     device: str = setting(
         "auto", "auto takes a GPU if there is one.", choices=("auto", "cpu", "cuda")
     )
@@ -152,6 +155,10 @@ class Settings(Checked):
     lora: LoraSettings = field(default_factory=LoraSettings)
     scst: ScstSettings = field(default_factory=ScstSettings)
     decoding: DecodingConfig = field(default_factory=DecodingConfig)
+
+    @property
+    def audio_weights(self) -> str | None:
+        return self.data.labels or self.encoder_weights
 
     def check(self) -> None:
         super().check()

@@ -19,6 +19,8 @@ from simtl.training.corpus import Corpus
 from simtl.training.run_folder import changes, findable
 from simtl.training.settings import Settings
 
+INHERITED = ("model.", "decoding.", "encoder", "text_encoder")
+
 
 def inherited(settings: Settings, parent: Checkpoint) -> Settings:
     """With the parent's shape, encoders and decoding wherever the defaults were left."""
@@ -30,14 +32,30 @@ def inherited(settings: Settings, parent: Checkpoint) -> Settings:
     if config.text_encoder:
         theirs["text_encoder"] = config.text_encoder.name
     untouched = {name for name, value, declared in settings.walk() if value == declared.default}
+    untouched -= set(settings.init_except)
     if config.vocabulary["bart"]:  # a pretrained BART has a shape of its own
         untouched |= {name for name in theirs if name.startswith("model.bart.")}
     settings = settings.updated({name: theirs[name] for name in theirs.keys() & untouched})
     before, now = (
         {"model": asdict(replace(c.model, dropout=0, pooling="final"))} for c in (config, settings)
     )
-    _require_same(before, now, settings)  # before any audio is encoded
+    _require_same(before, now, settings)
+    if settings.decoder:
+        decoder = config.decoder["name"] if config.decoder else config.vocabulary["bart"]
+        before, now = ({"decoder": d and findable(d)} for d in (decoder, settings.decoder))
+        _require_same(before, now, settings)
     return settings
+
+
+def require_same_encoders(
+    parent: Checkpoint, audio: AudioEncoder, text: TextEncoder | None, settings: Settings
+) -> None:
+    def fingerprints(*encoders: Any) -> dict[str, str | None]:
+        named = zip(("encoder", "text_encoder"), encoders, strict=True)
+        return {name: encoder and encoder.fingerprint for name, encoder in named}
+
+    theirs = fingerprints(*parent.config.audio_encoders, parent.config.text_encoder)
+    _require_same(theirs, fingerprints(audio, text), settings)
 
 
 def starting_point(
@@ -49,7 +67,7 @@ def starting_point(
 ) -> Checkpoint:
     torch.manual_seed(settings.seed)
     captions = [caption for clip in corpus.train for caption in clip.captions]
-    weights = settings.data.labels or settings.encoder_weights
+    weights = settings.audio_weights
     config = Config(
         settings.model,
         [EncoderRecord(audio.name, weights and findable(weights), audio.width, audio.fingerprint)],
@@ -61,7 +79,7 @@ def starting_point(
     )
     if parent:
         vocabulary = parent.vocabulary.extended(captions)
-        model = _inherit(config, parent, vocabulary, settings)
+        model = _inherit(config, parent, vocabulary)
     else:
         decoder, vocabulary = _new_decoder(config, settings, captions)
         model = build_model(config, decoder)
@@ -113,14 +131,7 @@ def _new_decoder(
     return decoder, vocabulary
 
 
-def _inherit(
-    config: Config, parent: Checkpoint, vocabulary: Vocabulary, settings: Settings
-) -> SimTLNet:
-    def encoders(config: Config) -> dict[str, Any]:
-        records = {"encoder": config.audio_encoders[0], "text_encoder": config.text_encoder}
-        return {name: record and record.fingerprint for name, record in records.items()}
-
-    _require_same(encoders(parent.config), encoders(config), settings)
+def _inherit(config: Config, parent: Checkpoint, vocabulary: Vocabulary) -> SimTLNet:
     config.vocabulary, config.decoder = dict(parent.config.vocabulary), parent.config.decoder
     config.training_data = parent.config.training_data + config.training_data
     weights = parent.weights()
@@ -136,5 +147,5 @@ def _require_same(parent: dict[str, Any], child: dict[str, Any], settings: Setti
     if differences := changes(parent, child):
         raise SimtlError(
             f"init={settings.init} is another kind of model ({differences}): "
-            "leave out the experiment or the settings that change it"
+            "use experiment=adapt, and leave out the settings that change it"
         )

@@ -24,7 +24,8 @@ def verdict(name, after, interval, groups=40):
     changed = [ChangedClip("a.wav", "", "", "", -1)]
     effects = dict.fromkeys(INTERVENTIONS, Effect(0.51, 0, -0.51, (-0.6, -0.4), 40, changed, {}))
     effects[name] = Effect(0.51, after, after - 0.51, interval, groups, changed, {})
-    return findings("interventions", interventions=effects, intervened_on=40)[-1]
+    found = findings("interventions", interventions=effects, intervened_on=40)
+    return next(f for f in found if f"to {after:.3f}:" in f.measured or "hardly move" in f.title)
 
 
 def test_a_large_loss_with_a_wide_interval_is_inconclusive_with_its_numbers():
@@ -45,6 +46,11 @@ def test_no_change_is_clear_only_on_enough_groups(interval, groups, level):
 def test_that_reversing_time_changes_nothing_is_a_finding(reach, level):
     found = verdict("reversed", 0.51, (-reach, reach))
     assert found.level == level and "on the order of events" in found.title
+
+
+def test_a_score_that_falls_when_time_is_reversed_is_as_it_should_be():
+    found = verdict("reversed", 0.2, (-0.4, -0.2))
+    assert (found.level, found.title) == ("clear", "The score depends on the order of events")
 
 
 @pytest.mark.parametrize(

@@ -51,6 +51,7 @@ def test_windows_of_one_recording_are_computed_only_as_they_are_asked_for(
     calls, encode = [], captioner.encoder.encode
     monkeypatch.setattr(captioner.encoder, "encode", lambda s: calls.append(s) or encode(s))
     cues = captioner.caption_windows(story, batch_size=1)
+    assert not calls
     assert (told([next(cues)]), len(calls)) == ([(2, 4, "low")], 1)
 
 

@@ -17,7 +17,7 @@ def cores(monkeypatch):
 
     def offer(threads, usable):
         torch.set_num_threads(threads)
-        monkeypatch.setattr(workers, "usable_cores", lambda: usable)
+        monkeypatch.setattr("simtl.hardware.usable_cores", lambda: usable)
 
     before = torch.get_num_threads()
     yield offer

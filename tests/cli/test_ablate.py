@@ -80,6 +80,13 @@ def test_a_row_of_ones_own_on_partial_data_decoded_in_two_ways(cli, toy_manifest
     captions = read_predictions(run / "predictions-test.csv").values()
     assert max(len(caption.split()) for caption in captions) == 1
 
+    (tmp_path / "gone.wav").write_bytes(last.path.read_bytes())
+    restored = cli(*study, "decoding.max_tokens=1", "--overwrite")
+    assert (restored.status, len(read_predictions(run / "predictions-test.csv"))) == (0, 6)
+    assert (
+        "0 of 1 runs" in cli(*study, "decoding.max_tokens=1", "train.min_tokens_quantile=0.5").err
+    )
+
 
 def test_a_grid_runs_through_submitit(ablate):
     launcher = ["hydra/launcher=submitit_local", "ablation=bart", "--seeds", "1", "--split", "val"]

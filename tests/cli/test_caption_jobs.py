@@ -152,6 +152,10 @@ def test_each_recording_of_a_folder_gets_its_own_subtitles(caption, tmp_path):
     ]
     assert caption("in/1", "--format=srt", "-o", "in").status == 0
     assert subtitles(tmp_path / "in") == ["1/1.srt", "1/3.srt", "1/5.srt"]
+    for name in "35":
+        (tmp_path / f"in/1/{name}.wav").unlink()
+    assert caption("in/1", "--format=srt", "-o", "one").status == 0
+    assert subtitles(tmp_path / "one") == ["1.srt"]
 
 
 def test_more_alternatives_than_the_models_beams(caption):

@@ -109,3 +109,8 @@ def test_decoding_settings_reach_the_search(score, clips, tmp_path):
     score(clips, "decoding.max_tokens=2", "-o", tmp_path / "p.csv")
     assert all(len(text.split()) <= 2 for text in read_predictions(tmp_path / "p.csv").values())
     assert "decoding.bems" in score(clips, "decoding.bems=2")[0].err
+
+
+def test_predictions_never_replace_their_manifest(score, clips, tmp_path):
+    result, _ = score(clips, "-o", tmp_path / "m.csv", "--overwrite")
+    assert "one of the inputs" in result.err and read_manifest(tmp_path / "m.csv")[0].captions

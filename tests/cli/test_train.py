@@ -1,8 +1,10 @@
 import json
+from dataclasses import replace
 
 import pytest
 
 from simtl.cli.overrides import CONFIGS, read_settings
+from simtl.manifest import read_manifest, write_manifest
 from simtl.training import Settings
 from tests import toy
 from tests.data.mirrors import serve_audiocaps, serve_clotho
@@ -97,3 +99,15 @@ def test_the_papers_experiments_run_from_download_to_scores(
 )
 def test_extra_manifests_need_no_quoting(written):
     assert read_settings([f"data.extra={written}"])[0].data.extra == ["~/a.csv", "Bäche.csv"]
+
+
+def test_a_test_split_with_no_audio_at_all_is_a_failure(cli, toy_manifest, tmp_path):
+    clips = [
+        replace(clip, path=tmp_path / clip.path.name) if clip.split == "test" else clip
+        for clip in read_manifest(toy_manifest)
+    ]
+    write_manifest(clips, tmp_path / "m.csv")
+    command = ["train", *toy.TINY, f"data.manifest={tmp_path}/m.csv", f"out={tmp_path}/o"]
+    result = cli(*command)
+    assert (result.status, "only 0 of 6 clips" in result.err) == (1, True)
+    assert cli(*command, "data.partial=true").status == 0

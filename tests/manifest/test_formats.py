@@ -56,6 +56,11 @@ LAYOUTS = {
         "data": records(lambda n, c: {"audio": f"{n}.wav", "caption_1": c[0], "caption_2": c[1]})
     },
     "wavcaps by id": {"data": records(lambda n, c: {"id": n, "audio": "wav_path", "caption": c})},
+    "wavcaps with titles": {
+        "data": records(
+            lambda n, c: {"id": n, "file_name": "Take 1.wav", "audio": "wav_path", "caption": c}
+        )
+    },
     "slam-aac": "\n".join(
         json.dumps({"key": f"k{n}", "source": f, "target": c}) for n, (f, c) in enumerate(PAIRS)
     ),
@@ -204,3 +209,13 @@ def test_every_published_system_meets_clothos_captions(shared):
     systems = [path for name in names for path in (shared / "data/scores").glob(name)]
     captions = shared / "data/CLOTHO_v2.1/clotho_csv_files/clotho_captions_evaluation.csv"
     assert [len(system) for system in join(systems, captions).predictions] == [1045] * 5
+
+
+def test_a_row_that_holds_a_columns_name_is_not_taken_for_the_header(save):
+    [clip] = read_manifest(save('audio,caption\na.wav,"a saw, file, and hammer"\n'))
+    assert (clip.name, clip.captions) == ("a.wav", ("a saw, file, and hammer",))
+
+
+def test_a_column_is_read_beside_captions_that_needed_naming(save):
+    path = save("path,caption,domain\na.wav,a dog barks; a car passes,street\n")
+    assert [*read_column(path, "domain", caption_column="caption").values()] == ["street"]

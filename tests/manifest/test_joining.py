@@ -123,3 +123,11 @@ def test_the_intersection_never_shifts_captions(pairs):
 def test_five_rows_per_clip_are_one_clip(shared):
     clips = read_references(shared / "data/AUDIOCAPS/csv_files_v2/test.csv")
     assert [len(clip.captions) for clip in clips] == [5] * 975
+
+
+@pytest.mark.parametrize("name", ["dev", "eval"])
+def test_a_split_is_asked_for_by_what_its_name_means_in_that_file(pairs, name):
+    rows = "".join(f"{split}.wav,in {split},{split}\n" for split in ("train", name, "test"))
+    everything = HEADER + "".join(f"{split}.wav,x\n" for split in ("train", name, "test"))
+    scored = pairs(everything, "path,caption,split\n" + rows, split=name, intersection=True)
+    assert scored == [("x", [f"in {name}"])]

@@ -11,6 +11,7 @@ ESC50 = "filename,fold,target,category,esc10,src_file,take\n1-100032-A-0.wav,1,0
         ("label", ["dog; rain", "dog|car"], [("dog", "rain"), ("dog", "car")]),
         ("label", ['"Boat, ship"', "dog"], [("Boat, ship",), ("dog",)]),
         ("label", ['"dog, rain"', "dog", "rain"], [("dog", "rain"), ("dog",), ("rain",)]),
+        ("label", ["NA", "#N/A", "None"], [(), (), ("None",)]),
         ("labels", ['"dog,rain"', "3.0"], [("dog", "rain"), ("3",)]),
     ],
 )

@@ -224,7 +224,7 @@ def test_what_needs_the_extra_says_so_in_one_line(cli, saved, pitches, tmp_path,
     clip = pitches.parent / "0.wav"
     assert cli("label", "--model", saved, clip).status == 0
     for result in (cli("probe", pitches), cli("label", "--model", config.parent, clip)):
-        assert "needs librosa" in result.err and result.err.endswith('pip install ".[probe]"\n')
+        assert "needs librosa" in result.err and 'run pip install "librosa>=' in result.err
 
 
 def test_a_network_that_cannot_be_built_is_refused_before_any_training(cli, pitches, monkeypatch):
@@ -259,3 +259,11 @@ def test_a_mistaken_option_gets_one_line(options, message, cli, pitches):
     result = cli("probe", pitches, *options)
     assert result.status == 1
     assert message in result.err and result.err.count("\n") == 1
+
+
+def test_labels_never_replace_their_manifest(cli, saved, pitches):
+    before, result = (
+        pitches.read_text(),
+        cli("label", "--model", saved, pitches, "-o", pitches, "--overwrite"),
+    )
+    assert "one of the inputs" in result.err and pitches.read_text() == before

@@ -172,6 +172,33 @@ def test_a_run_starts_from_another_and_learns_new_words_from_mixed_data(run, toy
         run(f"init={toy_model}", "model.kernel=3", out="other")
 
 
+def test_a_default_that_is_asked_for_wins_over_the_parents_value(run):
+    parent = run("model.dropout=0.3", "decoding.beams=2", "decoding.min_tokens=2").model
+    child = read_config(
+        run(f"init={parent}", "model.dropout=0.1", "decoding.beams=4", out="b").model
+    )
+    assert (child.model.dropout, child.decoding.beams, child.decoding.min_tokens) == (0.1, 4, 2)
+    with pytest.raises(simtl.SimtlError, match="decoder was None, not openai-community/gpt2"):
+        run(f"init={parent}", "decoder=openai-community/gpt2", out="c")
+
+
+def test_scores_of_another_search_stay_off_the_models_card(toy_manifest, tmp_path):
+    first = train(toy.settings(toy_manifest, tmp_path))
+    again = train(toy.settings(toy_manifest, tmp_path, "decoding.max_tokens=1"), overwrite=True)
+    assert read_config(first.model).scores["test"] == first.test.scores.corpus
+    assert again.test.scores.corpus != first.test.scores.corpus
+
+
+def test_training_keeps_within_slurms_share_of_cores(run, monkeypatch):
+    threads, seen = torch.get_num_threads(), set()
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
+    monkeypatch.setattr(
+        "simtl.training.loop.lr_factor", lambda *_: seen.add(torch.get_num_threads()) or 1
+    )
+    run()
+    assert (seen, torch.get_num_threads()) == ({1}, threads)
+
+
 def test_features_computed_elsewhere_train_and_score_without_audio(run, clips, tmp_path):
     rng = np.random.default_rng(0)
     for clip in clips[:-1]:

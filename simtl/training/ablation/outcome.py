@@ -27,6 +27,9 @@ class Outcome:
     points: dict[str, list[list[float]]]  # "audio" and "text", on the plane of most variance
     settings: dict[str, Any] = field(default_factory=dict)  # those that decided the captions
 
+    def lacks_clips(self, settings: Settings) -> bool:
+        return len(self.clips) < self.listed and not settings.data.partial
+
 
 def saved_outcome(settings: Settings, split: str) -> Outcome | None:
     """None if the run has work to do. A run with other settings in its folder is an error."""
@@ -68,7 +71,11 @@ def run_and_measure(settings: Settings, split: str) -> None:
 
 def _deciding(settings: Settings) -> dict[str, Any]:
     """A finished run may be extended, or decoded in another way."""
-    return RunFolder(settings).essence() | {"decoding": asdict(settings.decoding)}
+    return RunFolder(settings).essence() | {
+        "decoding": asdict(settings.decoding),
+        "train.min_tokens_quantile": settings.train.min_tokens_quantile,
+        "init_except": settings.init_except,
+    }
 
 
 def _manifests(settings: Settings) -> list[str]:
