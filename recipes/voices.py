@@ -11,7 +11,7 @@ from recipes.mixtures import over
 from recipes.sounds import SPEECH, Sound, embeddings, training_sounds, waves, yamnet
 from simtl.audio.mel import SpecAugment
 from simtl.encoders import AudioEncoder, load_audio_encoder
-from simtl.encoders.tags import audible
+from simtl.encoders.tags import amplify_quiet
 from simtl.encoders.yamnet import MIDDLE_WIDTH
 from simtl.progress import track
 
@@ -37,7 +37,7 @@ def train_voices(data: Path) -> nn.Linear:
             versions.append(over(excerpt, waves(data)[others[rng.integers(len(others))].path], rng))
         for version in versions:
             padded = yamnet().pad(torch.tensor(version))[None]
-            [last], [middle] = yamnet().features(audible(padded), SpecAugment())
+            [last], [middle] = yamnet().features(amplify_quiet(padded), SpecAugment())
             scores = yamnet().classify(last)[:, SPEECH]
             features.append(middle[scores > 0.3])
             targets.append(scores[scores > 0.3, None] * speaker)

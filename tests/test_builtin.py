@@ -11,7 +11,7 @@ from benchmarks.builtin_words import ESC50, MAN, MUSIC, SPEECH, WOMAN, names, pl
 from recipes import sounds
 from simtl.audio import read_audio, write_audio
 from simtl.checkpoint import open_checkpoint
-from simtl.checkpoint.builtin import NAMES
+from simtl.checkpoint.opening import NAMES
 from simtl.encoders import load_audio_encoder
 from simtl.encoders.tags import BUILT_IN
 from simtl.errors import SimtlError

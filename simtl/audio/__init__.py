@@ -1,7 +1,6 @@
 """Audio in and out. The parts that need torch are in `simtl.audio.mel`, and not imported here."""
 
-from simtl.audio.files import AUDIO_SUFFIXES, find_audio, write_audio
-from simtl.audio.reading import read_audio, stream_audio
+from simtl.audio.files import AUDIO_SUFFIXES, find_audio, read_audio, stream_audio, write_audio
 from simtl.audio.samples import LONGEST_SECONDS, SHORTEST_SECONDS, Samples, prepare_samples
 from simtl.audio.windows import half_overlap_spans
 

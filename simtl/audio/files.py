@@ -1,11 +1,14 @@
-"""Finding audio files in a folder, and writing one."""
+"""Reading, finding and writing audio files. FFmpeg is imported on first use: arrays need none."""
 
+import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from simtl.audio.samples import LONGEST_SECONDS, Samples
 from simtl.errors import SimtlError
 from simtl.files import atomic, expand
 
@@ -19,6 +22,24 @@ AUDIO_SUFFIXES = frozenset(
     | {".f4v", ".qt", ".dv", ".rm", ".rmvb"}
 )
 CODECS = {".wav": "pcm_s16le", ".flac": "flac"}
+
+
+def read_audio(path: str | Path, sample_rate: int) -> Samples:
+    """The whole recording as mono float32 at `sample_rate`."""
+    return np.concatenate(list(stream_audio(path, sample_rate, LONGEST_SECONDS)))
+
+
+def stream_audio(
+    path: str | Path, sample_rate: int, longest: float | None = None, timed: bool = False
+) -> Iterator[Samples]:
+    """The same samples in chunks, of up to `longest` seconds or of any length.
+
+    With `timed`, silence fills a late start and any dropouts, so that times are a player's.
+    Damage is reported when it is reached, so the error may follow some good chunks.
+    """
+    from simtl.audio.decode import decode
+
+    return decode(expand(path), sample_rate, longest or math.inf, timed)
 
 
 def find_audio(folder: str | Path, skipped: list[Path] | None = None) -> list[Path]:

@@ -47,7 +47,7 @@ def find_matches(
 
     With `sketches`, one side holds sketches.
     """
-    tape = _Tape(prints)
+    tape = _Concatenated(prints)
     here, there = _candidates(tape, sides)
     best: dict[tuple[int, int], Match] = {}
     for start in range(0, len(here), PAIRS_AT_ONCE):
@@ -59,7 +59,7 @@ def find_matches(
     return sorted(best.values())
 
 
-class _Tape:
+class _Concatenated:
     """All fingerprints end to end, with gaps between them that no patch spans."""
 
     def __init__(self, prints: Sequence[Fingerprint]) -> None:
@@ -75,7 +75,7 @@ class _Tape:
         return np.searchsorted(self.starts, places, side="right") - 1
 
 
-def _candidates(tape: _Tape, sides: Integers) -> tuple[Integers, Integers]:
+def _candidates(tape: _Concatenated, sides: Integers) -> tuple[Integers, Integers]:
     """Places on the tape with similar patches: one pair for each two clips and offset."""
     around = tape.anchors[:, None] + PATCH
     around = around[np.bitwise_count(tape.firm[around]).sum(axis=1) >= LEAST_PATCH_EVIDENCE]
@@ -136,7 +136,9 @@ def _agrees(different: Words, firm: Words) -> bool:
     return bool(1 - (wrong / (counted + CREDITED_BITS)).max() >= LEAST_BAND_AGREEMENT)
 
 
-def _confirm(tape: _Tape, here: Integers, there: Integers, sketches: bool) -> Iterator[Match]:
+def _confirm(
+    tape: _Concatenated, here: Integers, there: Integers, sketches: bool
+) -> Iterator[Match]:
     first, second = tape.clip_at(here), tape.clip_at(there)
     into_first, into_second = here - tape.starts[first], there - tape.starts[second]
     before = np.minimum(into_first, into_second)

@@ -68,14 +68,14 @@ class SpecAugment:
     """Seeded stripes across time and frequency. Without a seed it changes nothing."""
 
     seed: str | None = None
-    heard: float = 1.0  # the share of the frames, from the start, that is not padding
+    audio_share: float = 1.0  # the share of the frames, from the start, that is not padding
 
     def __call__(self, mel: Tensor, fill: float | Tensor = 0.0, frame_rate: int = 100) -> Tensor:
         """(batch, frames, bands) -> the same. `fill` should be the input's typical level."""
         if self.seed is None:
             return mel
         draw = random.Random(self.seed).random  # the one method whose stream Python keeps fixed
-        frames, bands = math.ceil(mel.shape[1] * self.heard), mel.shape[2]
+        frames, bands = math.ceil(mel.shape[1] * self.audio_share), mel.shape[2]
         longest = min(WIDEST_SECONDS * frame_rate, frames * WIDEST_SHARE_OF_TIME)
         mel = mel.clone()
         for axis, size, widest in (1, frames, longest), (2, bands, bands * WIDEST_SHARE_OF_BANDS):

@@ -19,7 +19,7 @@ from simtl.audio.samples import LOWEST_RATE, resample
 from simtl.audio.track import audio_track
 from simtl.data import identity
 from simtl.errors import SimtlError
-from simtl.files.digests import remembered
+from simtl.files.digests import cached_per_file
 from simtl.manifest import Clip
 
 KIND = f"audit-2-{identity.KIND}"  # raise it whenever a cue would come out otherwise
@@ -78,7 +78,9 @@ class Recording:
 def survey(clips: Sequence[Clip]) -> tuple[list[Recording], list[SimtlError]]:
     """The clips that can be read, and what is wrong with each of the others."""
     recordings, errors = [], []
-    for clip, entry in zip(clips, remembered(KIND, [c.path for c in clips], _entry), strict=True):
+    for clip, entry in zip(
+        clips, cached_per_file(KIND, [c.path for c in clips], _entry), strict=True
+    ):
         if isinstance(entry, SimtlError):
             errors.append(entry)
         else:

@@ -44,7 +44,7 @@ class Effect:
     worst_labels: dict[str, float]  # the labels whose clips lost most, and the change in score
 
     @property
-    def is_sure(self) -> bool:
+    def is_significant(self) -> bool:
         return self.interval is not None and self.interval[0] * self.interval[1] > 0
 
 

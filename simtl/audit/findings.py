@@ -178,7 +178,7 @@ def _swap(trial: Trial) -> Iterator[Finding]:
     if not (effect := trial.interventions.get(SWAPPED)):
         return
     measured = f"Each clip was given another group's audio. {_change(trial, effect)}"
-    if effect.is_sure and effect.change < 0:
+    if effect.is_significant and effect.change < 0:
         yield Finding(
             "clear",
             "interventions",
@@ -204,7 +204,7 @@ def _effects(trial: Trial) -> Iterator[Finding]:
     for name, effect in effects.items():
         intervention, measured = INTERVENTIONS[name], _change(trial, effect)
         small = _is_small(effect.interval, effect.before, effect.groups)
-        if name == REVERSED and effect.is_sure and effect.change < 0:
+        if name == REVERSED and effect.is_significant and effect.change < 0:
             yield Finding(
                 "clear",
                 "interventions",
@@ -213,7 +213,7 @@ def _effects(trial: Trial) -> Iterator[Finding]:
                 "The model uses when things happen, and not only that they do.",
                 intervention.alternative,
             )
-        elif effect.is_sure:
+        elif effect.is_significant:
             yield Finding(
                 "warning" if abs(effect.change) >= LARGE_SHARE * effect.before else "note",
                 "interventions",
@@ -224,9 +224,9 @@ def _effects(trial: Trial) -> Iterator[Finding]:
             )
         elif name == REVERSED:  # here it is the lack of an effect that matters
             # A caption says what came first, and a class seldom does.
-            grave: Level = "warning" if trial.metric == CaptionerSubject.metric else "note"
+            level: Level = "warning" if trial.metric == CaptionerSubject.metric else "note"
             yield Finding(
-                grave if small or not effect.most_changed else "inconclusive",
+                level if small or not effect.most_changed else "inconclusive",
                 "interventions",
                 "The score hardly depends on the order of events"
                 if small

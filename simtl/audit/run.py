@@ -13,7 +13,7 @@ from simtl.audit.passport import UNKNOWN, passport
 from simtl.audit.results import Audit, LeakedPair
 from simtl.audit.shortcuts import Shortcut, caption_words, find_shortcut
 from simtl.audit.subjects import ProbeSubject, open_subject
-from simtl.audit.trial import FEWEST_CLIPS, try_model
+from simtl.audit.trial import FEWEST_CLIPS, audit_model
 from simtl.data.leaks import leaks_across
 from simtl.errors import SimtlError
 from simtl.files import expand
@@ -83,7 +83,7 @@ def audit(
         datasets = {source: [r.clip for r in found] for source, found in surveyed.items()}
         title = os.fspath(model) if isinstance(model, str | os.PathLike) else "the model"
         leaked = {path for leak in leaks for path in leak.paths}
-        trial = try_model(subject, title, datasets, domains, leaked, new, clips, notes)
+        trial = audit_model(subject, title, datasets, domains, leaked, new, clips, notes)
     else:
         notes.append(
             "Interventions and shift need a model: give a captioner or probe with --model."

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from simtl.audit.cues import CUES, Recording, Value
 from simtl.data.leaks import numbered
 from simtl.manifest import Clip
-from simtl.manifest.folds import deal_folds, group_numbers
+from simtl.manifest.folds import group_numbers, stratified_group_folds
 from simtl.metrics.intervals import FEWEST_GROUPS, Interval, group_intervals
 from simtl.metrics.measure import Floats, Integers, Measure, ratio
 
@@ -79,7 +79,7 @@ def find_shortcut(
         truth[row, [classes[name] for name in names if name in classes]] = True
     kept = np.flatnonzero(truth.any(axis=1) | multi_label)
     truth, groups = truth[kept], groups[kept]
-    folds = deal_folds(truth, groups, FOLDS)
+    folds = stratified_group_folds(truth, groups, FOLDS)
 
     scores, total, giveaways = {}, np.zeros(truth.shape, np.float32), []
     for cue in CUES:

@@ -35,7 +35,7 @@ def held_out(subject: Subject, source: str, clips: Sequence[Clip]) -> tuple[str,
     return "the whole manifest", usable
 
 
-def try_model(
+def audit_model(
     subject: Subject,
     name: str,
     datasets: Mapping[str, Sequence[Clip]],

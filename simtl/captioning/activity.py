@@ -46,8 +46,8 @@ def detect_activity(
     """Each tick's activity. Given a `quiet_db`, what stays steadily below it has none."""
     labelled = _foreground(_ticks(chunks, rate), LOUD_DB if quiet_db is None else quiet_db)
     if quiet_db is None:
-        labelled = _settle(_background(labelled, rate))
-    return _bridge(labelled, round(pause * TICKS_A_SECOND))
+        labelled = _merge_short_background(_background(labelled, rate))
+    return _fill_gaps(labelled, round(pause * TICKS_A_SECOND))
 
 
 def decibels(power: float) -> float:
@@ -141,7 +141,7 @@ def _is_hiss(rows: list[Samples], rate: int) -> bool:
     return bool(straight and flutter < 1.3 * chance)
 
 
-def _settle(labelled: Labelled) -> Labelled:
+def _merge_short_background(labelled: Labelled) -> Labelled:
     """A short background beside a loud sound is a lull in it if it is nearly loud, or an echo."""
     for activity, run, before, after in _runs(labelled, ECHO_TICKS):
         if activity is Activity.BACKGROUND and Activity.FOREGROUND in (before, after):
@@ -151,7 +151,7 @@ def _settle(labelled: Labelled) -> Labelled:
         yield from zip(run, repeat(activity))
 
 
-def _bridge(labelled: Labelled, pause: int) -> Labelled:
+def _fill_gaps(labelled: Labelled, pause: int) -> Labelled:
     """A gap shorter than `pause` ticks belongs to the sound around it."""
     for activity, run, before, after in _runs(labelled, pause):
         inside = activity is Activity.NONE and before is after

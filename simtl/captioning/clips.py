@@ -58,7 +58,7 @@ def _read(encoder: AudioEncoder, source: Source, workers: Workers, skip_silence:
         return None if skip_silence and is_silent([samples], rate) else samples
     if skip_silence and is_silent(workers.until_stopped(read_chunks(source, rate)), rate):
         return None
-    return average_down(_encode_windows(encoder, chain(held, chunks)))
+    return pool_frames(_encode_windows(encoder, chain(held, chunks)))
 
 
 def _encode_windows(encoder: AudioEncoder, chunks: Iterable[Samples]) -> Iterator[Frames]:
@@ -75,7 +75,7 @@ def _encode_windows(encoder: AudioEncoder, chunks: Iterable[Samples]) -> Iterato
     return Workers().map(encode, cut_windows(chunks, size, spare))
 
 
-def average_down(windows: Iterator[Frames]) -> Frames:
+def pool_frames(windows: Iterator[Frames]) -> Frames:
     """The windows joined, as at most `MOST_FRAMES` means of equally many frames."""
     held, count = [], 0
     for frames in windows:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from simtl.captioning.pipeline import Input, Source, process, read_chunks
 from simtl.captioning.results import Cue
-from simtl.captioning.windows import Window, Windowing, amplify, fill_out, find_windows
+from simtl.captioning.windows import Window, Windowing, amplify, find_windows, pad_with_noise
 from simtl.captioning.workers import Workers
 from simtl.encoders import AudioEncoder, Frames
 from simtl.errors import SimtlError
@@ -50,7 +50,7 @@ def process_windows(
         number, window = event
         if not isinstance(window, Window):
             return (number, window), None
-        return (number, (window.start, window.end)), fill_out(amplify(window.samples), length)
+        return (number, (window.start, window.end)), pad_with_noise(amplify(window.samples), length)
 
     def unpack(own: Iterable[tuple[Tag, Result | None]]) -> Iterator[Timed[Result]]:
         for (_, span), result in own:

@@ -82,7 +82,7 @@ def amplify(samples: Samples) -> Samples:
     return samples * np.float32(gain) if gain > 1 else samples
 
 
-def fill_out(samples: Samples, length: int) -> Samples:
+def pad_with_noise(samples: Samples, length: int) -> Samples:
     """A short sound in the middle of faint noise, so that it is not stretched to a clip's length.
 
     A model that learned from ten-second clips takes a stretched sound for two in a row.

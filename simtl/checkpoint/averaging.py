@@ -14,7 +14,7 @@ def average_checkpoints(named: Iterable[tuple[str, Checkpoint]]) -> Checkpoint:
     first_name, first = next(rest)
     mean, seen = first.weights(), first.seen
     for count, (name, other) in enumerate(rest, 2):
-        ours, theirs = _essence(first.config), _essence(other.config)
+        ours, theirs = _signature(first.config), _signature(other.config)
         differences = [what for what in ours if ours[what] != theirs[what]]
         if not other.vocabulary.is_same(first.vocabulary):
             differences.append("vocabulary")
@@ -29,7 +29,7 @@ def average_checkpoints(named: Iterable[tuple[str, Checkpoint]]) -> Checkpoint:
     return Checkpoint(config, assemble(config, mean), first.vocabulary, seen, first.cider)
 
 
-def _essence(config: Config) -> dict[str, object]:
+def _signature(config: Config) -> dict[str, object]:
     encoders = [*config.audio_encoders, config.text_encoder]
     return {
         "shape": (replace(config.model, dropout=0), config.decoder),

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from simtl.checkpoint.card import model_card
 from simtl.checkpoint.config import FORMAT_VERSION, Config, upgraded_name
 from simtl.checkpoint.pretrained import build_language_model
-from simtl.checkpoint.weights import digest, load_weights, save_weights, saved_digest
+from simtl.checkpoint.weights import digest, read_weights, save_weights, saved_digest
 from simtl.data.seen import SEEN_FILES, Seen
 from simtl.errors import SimtlError
 from simtl.files import save_text
@@ -105,12 +105,12 @@ def load_checkpoint(folder: Path) -> Checkpoint:
     try:
         marks = (config.vocabulary.get(mark) for mark in ("prompt", "end"))
         vocabulary = Vocabulary(Tokenizer.from_file(str(folder / TOKENIZER)), *marks)
-        weights = {upgraded_name(n): w for n, w in load_weights(folder / WEIGHTS).items()}
+        weights = {upgraded_name(n): w for n, w in read_weights(folder / WEIGHTS).items()}
         # Format 1 has no checksum, but a download that stopped leaves whole matrices of zeros.
         matrices = (w for w in weights.values() if w.ndim > 1 and config.format_version == 1)
         if not all(matrix[-1].any() for matrix in matrices):
             raise ValueError(f"part of {WEIGHTS} is blank")
-        ngrams = load_weights(folder / NGRAMS) if (folder / NGRAMS).exists() else {}
+        ngrams = read_weights(folder / NGRAMS) if (folder / NGRAMS).exists() else {}
         cider = CorpusCider(**{name: tensor.numpy() for name, tensor in ngrams.items()})
         checkpoint = Checkpoint(
             config, assemble(config, weights), vocabulary, Seen.load(folder), cider

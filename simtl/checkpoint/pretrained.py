@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from tokenizers import Tokenizer
 
-from simtl.encoders.hub import WEIGHT_FILES, from_pretrained, model_file, read_config
+from simtl.encoders.hub import WEIGHT_FILES, from_pretrained, model_file, read_hub_config
 from simtl.encoders.weights import load_strictly, read_tensors
 from simtl.errors import SimtlError
 from simtl.model import Bart, BartConfig, TransformersDecoder, Vocabulary
@@ -15,7 +15,7 @@ from simtl.model import Bart, BartConfig, TransformersDecoder, Vocabulary
 
 def bart_shape(source: str) -> BartConfig | None:
     """None unless the folder or hub repository holds a model built like facebook/bart-base."""
-    settings = read_config(source)
+    settings = read_hub_config(source)
     if (
         settings.get("model_type") != "bart"
         or settings.get("scale_embedding")
@@ -52,7 +52,7 @@ def load_decoder(source: str, width: int) -> tuple[TransformersDecoder, Vocabula
     """Any other model, with its vocabulary and the config that `build_language_model` takes."""
     from transformers import AutoConfig, AutoTokenizer
 
-    read_config(source)  # for its plain messages about a wrong name or path
+    read_hub_config(source)  # for its plain messages about a wrong name or path
     config = from_pretrained(AutoConfig, source)
     masked = any(name.endswith("ForMaskedLM") for name in config.architectures or ())
     if masked or type(config) not in _auto_class(config)._model_mapping:

@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from simtl.files import atomic
-from simtl.files.digests import remembered
+from simtl.files.digests import cached_per_file
 
 
 def save_weights(tensors: Mapping[str, Tensor], path: Path) -> None:
@@ -29,12 +29,14 @@ def save_weights(tensors: Mapping[str, Tensor], path: Path) -> None:
         scratch.chmod(mode)  # safetensors makes it private
 
 
-def load_weights(path: Path) -> dict[str, Tensor]:
+def read_weights(path: Path) -> dict[str, Tensor]:
     """Raises ValueError for damage. A file is checked once, and again whenever it changes."""
     with safe_open(path, "pt") as file:
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         record = _record(file)
-    if record and remembered("weights", [path], lambda _: digest(tensors)) != [record["sha256"]]:
+    if record and cached_per_file("weights", [path], lambda _: digest(tensors)) != [
+        record["sha256"]
+    ]:
         raise ValueError(f"{path.name} does not match its checksum")
     return tensors | {name: tensors[owner] for name, owner in record.get("tied", {}).items()}
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from simtl.cli.compare import FormatOption, check_format, show_comparison
-from simtl.cli.model_options import OverwriteOption
+from simtl.cli.options import OverwriteOption
 from simtl.cli.scores import JsonOption, parse_metrics
 from simtl.cli.test import too_few_clips
 from simtl.errors import SimtlError

@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
-from simtl.cli import model_options as options
+from simtl.cli import options
 from simtl.cli.scores import JsonOption
-from simtl.cli.table_options import CaptionColumnOption, ClipColumnOption
 from simtl.progress import note, printable
 
 MOST_NAMED = 10  # unreadable files; the report has more
@@ -34,8 +33,8 @@ def audit(
         Path | None, typer.Option(help="A folder or manifest whose class prior is wanted.")
     ] = None,
     clips: Annotated[int, typer.Option(min=0, help="Intervene on up to this many clips.")] = 200,
-    clip_column: ClipColumnOption = None,
-    caption_column: CaptionColumnOption = None,
+    clip_column: options.ClipColumnOption = None,
+    caption_column: options.CaptionColumnOption = None,
     as_json: JsonOption = False,
     device: options.DeviceOption = "auto",
     precision: options.PrecisionOption = "auto",

@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
-from simtl.cli import model_options as options
+from simtl.cli import options
 from simtl.cli.failures import Failures
-from simtl.cli.table_options import ClipColumnOption
 from simtl.errors import SimtlError
 from simtl.files import expand, refuse_as_output
 from simtl.files.receipts import check_rerun, save_with_receipt
@@ -55,7 +54,7 @@ def caption(
         bool, typer.Option("--timeline", help="Timed captions, as srt and vtt always are.")
     ] = False,
     top: Annotated[int, typer.Option(min=1, help="Give this many captions, with scores.")] = 1,
-    clip_column: ClipColumnOption = None,
+    clip_column: options.ClipColumnOption = None,
     window: options.WindowOption = None,
     quiet_db: options.QuietOption = None,
     device: options.DeviceOption = "auto",

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from simtl.cli.options import CaptionColumnOption, ClipColumnOption
 from simtl.cli.scores import print_table
-from simtl.cli.table_options import CaptionColumnOption, ClipColumnOption
 from simtl.progress import printable
 
 if TYPE_CHECKING:

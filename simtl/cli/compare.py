@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from simtl.cli import options
 from simtl.cli import scores as show
-from simtl.cli import table_options as tables
 from simtl.cli.evaluate import empty_predictions
-from simtl.cli.model_options import OverwriteOption
 from simtl.errors import SimtlError
 from simtl.files import expand
 from simtl.progress import note, track
@@ -36,7 +35,7 @@ def compare(
             "The first is the baseline."
         ),
     ],
-    references: tables.ReferencesArgument,
+    references: options.ReferencesArgument,
     form: FormatOption = "text",
     report: ReportOption = None,
     audio: Annotated[
@@ -44,16 +43,16 @@ def compare(
         typer.Option(help="The report's audio, if not where the references say.", metavar="DIR"),
     ] = None,
     metrics: show.MetricsOption = None,
-    split: tables.SplitOption = None,
-    partial: tables.PartialOption = False,
+    split: options.SplitOption = None,
+    partial: options.PartialOption = False,
     yardsticks: Annotated[
         bool, typer.Option("--yardsticks", help="Add rows for a constant caption and a person.")
     ] = False,
     as_json: show.JsonOption = False,
-    overwrite: OverwriteOption = False,
-    clip_column: tables.ClipColumnOption = None,
-    caption_column: tables.CaptionColumnOption = None,
-    prediction_column: tables.PredictionColumnOption = None,
+    overwrite: options.OverwriteOption = False,
+    clip_column: options.ClipColumnOption = None,
+    caption_column: options.CaptionColumnOption = None,
+    prediction_column: options.PredictionColumnOption = None,
 ) -> None:
     """Compare systems on the same clips in one table, with paired tests against the first."""
     from simtl import manifest

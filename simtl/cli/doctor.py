@@ -55,12 +55,14 @@ def _machine() -> Iterator[tuple[str, str]]:
 
 
 def _metrics() -> Iterator[tuple[str, str]]:
-    from simtl.metrics import METRICS, obstacle
+    from simtl.metrics import METRICS, unavailable_reason
 
     for name, metric in METRICS.items():
-        reason = obstacle(name)
+        reason = unavailable_reason(name)
         if reason and metric.parts:
-            reason = "needs " + " and ".join(METRICS[p].title for p in metric.parts if obstacle(p))
+            reason = "needs " + " and ".join(
+                METRICS[p].title for p in metric.parts if unavailable_reason(p)
+            )
         yield metric.title, f"not ready: {reason}" if reason else "ready"
 
 

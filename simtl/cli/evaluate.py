@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from simtl.cli import table_options as options
+from simtl.cli import options
 from simtl.cli.scores import JsonOption, MetricsOption, parse_metrics, show_scores
 from simtl.errors import some_of
 from simtl.files import check_output, refuse_as_output, write_output
@@ -49,9 +49,11 @@ def evaluate(
     joined = manifest.join([predictions], references, split, partial, *columns)
     [captions] = joined.predictions
     scores = scoring.evaluate(captions, joined.references, names)
-    sticks = scoring.yardsticks(joined.references, None, list(scores.corpus)) if yardsticks else []
+    baselines = (
+        scoring.yardsticks(joined.references, None, list(scores.corpus)) if yardsticks else []
+    )
     notes = [*joined.notes, *empty_predictions(predictions, captions)]
-    show_scores(scores, as_json, sticks, joined.listed, notes)
+    show_scores(scores, as_json, baselines, joined.listed, notes)
     if per_clip:
         with write_output(per_clip, overwrite) as scratch:
             _save_per_clip(scratch, captions, scores)

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
-from simtl.cli import model_options as options
+from simtl.cli import options
 from simtl.cli.failures import Failures
-from simtl.cli.table_options import ClipColumnOption
 from simtl.errors import SimtlError
 from simtl.files import check_output, expand, refuse_as_output, save_output
 from simtl.files.digests import file_digests
@@ -47,7 +46,7 @@ def label(
     join: Annotated[
         str | None, typer.Option(help="mean, max or vote. By default, as scored.")
     ] = None,
-    clip_column: ClipColumnOption = None,
+    clip_column: options.ClipColumnOption = None,
     device: options.DeviceOption = "auto",
     precision: options.PrecisionOption = "auto",
     encoder_weights: options.WeightsOption = None,

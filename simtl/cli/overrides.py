@@ -20,7 +20,7 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from simtl.checkpoint.builtin import builtin_name
+from simtl.checkpoint.opening import builtin_name
 from simtl.cli.config_files import escaped, register
 from simtl.errors import SimtlError
 from simtl.files import expand

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from simtl.cli import model_options as options
+from simtl.cli import options
 from simtl.cli.check import MANIFEST_HELP
 from simtl.cli.scores import JsonOption, figure, print_notes, print_table, span
-from simtl.cli.table_options import ClipColumnOption
 from simtl.errors import SimtlError
 from simtl.progress import note
 
@@ -74,7 +73,7 @@ def probe(
         typer.Option("--output", "-o", help="A folder for recall, pictures, vectors and a model."),
     ] = None,
     overwrite: options.OverwriteOption = False,
-    clip_column: ClipColumnOption = None,
+    clip_column: options.ClipColumnOption = None,
     as_json: JsonOption = False,
     device: options.DeviceOption = "auto",
     precision: options.PrecisionOption = "auto",

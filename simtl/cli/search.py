@@ -7,9 +7,8 @@ from typing import Annotated
 
 import typer
 
-from simtl.cli import model_options as options
+from simtl.cli import options
 from simtl.cli.failures import Failures
-from simtl.cli.table_options import ClipColumnOption
 from simtl.errors import SimtlError
 from simtl.files import refuse_as_output
 from simtl.files.receipts import check_rerun, save_with_receipt
@@ -27,7 +26,7 @@ def search(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write to a file.")] = None,
     overwrite: options.OverwriteOption = False,
-    clip_column: ClipColumnOption = None,
+    clip_column: options.ClipColumnOption = None,
     window: options.WindowOption = None,
     quiet_db: options.QuietOption = None,
     device: options.DeviceOption = "auto",

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from simtl.cli import model_options as options
+from simtl.cli import options
 from simtl.extras import require_extra
 
 

@@ -6,9 +6,8 @@ from typing import Annotated
 
 import typer
 
-from simtl.cli import model_options as options
+from simtl.cli import options
 from simtl.cli.scores import print_table
-from simtl.cli.table_options import ClipColumnOption
 from simtl.files import check_output, expand, save_output
 from simtl.progress import note
 
@@ -33,7 +32,7 @@ def submit(
     precision: options.PrecisionOption = "auto",
     beams: options.BeamsOption = None,
     encoder_weights: options.WeightsOption = None,
-    clip_column: ClipColumnOption = None,
+    clip_column: options.ClipColumnOption = None,
 ) -> None:
     """Write DCASE's output CSV and metadata YAML, with the counts of parameters and MACs."""
     from simtl.manifest import read_manifest

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from simtl.cli import model_options as options
-from simtl.cli import table_options as tables
+from simtl.cli import options
 from simtl.cli.compare import ReportOption
 from simtl.cli.failures import Failures
 from simtl.cli.scores import JsonOption, MetricsOption, parse_metrics, show_scores
@@ -39,8 +38,8 @@ def test(
     precision: options.PrecisionOption = "auto",
     beams: options.BeamsOption = None,
     encoder_weights: options.WeightsOption = None,
-    clip_column: tables.ClipColumnOption = None,
-    caption_column: tables.CaptionColumnOption = None,
+    clip_column: options.ClipColumnOption = None,
+    caption_column: options.CaptionColumnOption = None,
 ) -> None:
     """Caption a manifest's held-out clips and score the captions."""
     from simtl.evaluation.error_report import check_page

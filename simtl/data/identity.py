@@ -12,7 +12,7 @@ import soxr
 from simtl.audio import Samples, fingerprints, stream_audio
 from simtl.errors import SimtlError, attempt
 from simtl.files import Store
-from simtl.files.digests import remembered
+from simtl.files.digests import cached_per_file
 from simtl.manifest import Clip
 
 RATE = 16_000
@@ -76,21 +76,21 @@ def read_fingerprints(
             yield np.frombuffer(data, fingerprints.FRAME)
 
 
-def file_marks(encoder: Encoder, clips: Sequence[Clip]) -> list[str]:
+def short_digests(encoder: Encoder, clips: Sequence[Clip]) -> list[str]:
     """Short digests of what the encoder reads; empty where that cannot be read."""
     digests = encoder.digests([clip.path for clip in clips])
     return [digest[:DIGITS] if isinstance(digest, str) else "" for digest in digests]
 
 
-def source_marks(encoder: Encoder, clips: Sequence[Clip]) -> list[str]:
+def source_digests(encoder: Encoder, clips: Sequence[Clip]) -> list[str]:
     """The same, but an array of labels, which different clips share, goes by its name too."""
-    marks = file_marks(encoder, clips)
+    marks = short_digests(encoder, clips)
     if encoder.reads_audio:
         return marks
     sources = enumerate(attempt(encoder.source, clip.path) for clip in clips)
     arrays = {row: path for row, path in sources if marks[row] and str(path).endswith(".npy")}
     files = [path for path in arrays.values() if isinstance(path, Path)]
-    for row, kind in zip(arrays, remembered("array-kinds", files, _array_kind), strict=True):
+    for row, kind in zip(arrays, cached_per_file("array-kinds", files, _array_kind), strict=True):
         if kind == "labels":
             named = f"{marks[row]} {clips[row].path.stem!a}"
             marks[row] = hashlib.sha256(named.encode()).hexdigest()[:DIGITS]
@@ -107,7 +107,7 @@ def _array_kind(path: Path) -> str:
 
 def _decoded(clips: Sequence[Clip]) -> list[str | SimtlError]:
     paths = [clip.path for clip in clips]
-    return remembered(KIND, paths, lambda path: digest_samples(stream_audio(path, RATE)))
+    return cached_per_file(KIND, paths, lambda path: digest_samples(stream_audio(path, RATE)))
 
 
 def _store() -> Store:

@@ -11,7 +11,7 @@ import numpy as np
 
 from simtl.audio import fingerprints
 from simtl.audio.matching import Integers, Match, find_matches
-from simtl.data.identity import Encoder, read_fingerprints, sound_digests, source_marks
+from simtl.data.identity import Encoder, read_fingerprints, sound_digests, source_digests
 from simtl.errors import SimtlError, some_of
 from simtl.files import Store
 from simtl.manifest import SPLITS, Clip
@@ -58,7 +58,7 @@ def leaks_across(
     # Silent and unreadable files say nothing about their origin, so they match only by path.
     identities = [[digest or str(c.path) for c, digest in zip(clips, digests, strict=True)]]
     if encoder and not encoder.reads_audio:
-        identities.append(source_marks(encoder, clips))
+        identities.append(source_digests(encoder, clips))
 
     matches = {(m.first, m.second): m for m in _matches(clips, digests, numbered(sides))}
     pairs = {pair for keys in (groups, *identities) for pair in _sharing(keys, sides)}

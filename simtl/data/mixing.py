@@ -59,9 +59,9 @@ def _overlap(source: SoundSource, rng: Generator) -> Scene | None:
         one = source.draw(4, rng)
         other = source.draw(9.5, rng, unlike=one.label)
         inner, outer = sorted((one, other), key=lambda sound: len(sound.frames))
-        heard = audible(inner.frames)
-        together = np.correlate(audible(outer.frames).astype(int), heard.astype(int))
-        offsets = np.flatnonzero(together >= max(heard.sum() / 2, 0.9 * together.max()))
+        active = audible(inner.frames)
+        together = np.correlate(audible(outer.frames).astype(int), active.astype(int))
+        offsets = np.flatnonzero(together >= max(active.sum() / 2, 0.9 * together.max()))
         if len(offsets):
             start = _anywhere(len(outer.frames), rng)
             events = [Event(inner, start + int(rng.choice(offsets))), Event(outer, start)]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from simtl.audio.fingerprints import SKETCH, from_sketches, sketch
 from simtl.audio.matching import find_matches
-from simtl.data.identity import DIGITS, Encoder, read_fingerprints, sound_digests, source_marks
+from simtl.data.identity import DIGITS, Encoder, read_fingerprints, sound_digests, source_digests
 from simtl.data.leaks import refuse_or_drop
 from simtl.errors import some_of
 from simtl.files import atomic, save_text
@@ -55,8 +55,8 @@ class Seen:
         digests, rows = dict(self.digests), [self.sketches]
         for use, clips in (("train", train), ("val", val)):
             sounds = sound_digests(clips)
-            for mark in filter(None, [*source_marks(encoder, clips), *sounds]):
-                digests[mark[:DIGITS]] = min(use, digests.get(mark[:DIGITS], use))
+            for digest in filter(None, [*source_digests(encoder, clips), *sounds]):
+                digests[digest[:DIGITS]] = min(use, digests.get(digest[:DIGITS], use))
             prints = filter(len, read_fingerprints(clips, sounds))
             rows.append(np.array([(sketch(each), use == "train") for each in prints], ROW))
         joined = np.concatenate(rows)
@@ -65,7 +65,7 @@ class Seen:
 
     def __or__(self, other: Self) -> Self:
         """What either model has met, for an ensemble or an average."""
-        trained = {mark: use for mark, use in self.digests.items() if use == "train"}
+        trained = {digest: use for digest, use in self.digests.items() if use == "train"}
         joined = np.concatenate([self.sketches, other.sketches]).view(f"V{ROW.itemsize}")
         return type(self)(self.digests | other.digests | trained, np.unique(joined).view(ROW))
 
@@ -76,8 +76,8 @@ class Seen:
         """For each clip, "train" or "val" if the model has met that very audio, else None."""
         if not self:
             return [None] * len(clips)
-        marks = zip(source_marks(encoder, clips), sound_digests(clips), strict=True)
-        found = ([self.digests.get(mark[:DIGITS]) for mark in pair] for pair in marks)
+        keys = zip(source_digests(encoder, clips), sound_digests(clips), strict=True)
+        found = ([self.digests.get(digest[:DIGITS]) for digest in pair] for pair in keys)
         return [min(filter(None, uses), default=None) for uses in found]
 
     def copies(self, clips: Sequence[Clip]) -> list[str | None]:

@@ -34,9 +34,11 @@ def beam_search(
     for length in range(1, config.max_tokens + 1):
         scores = allowed_scores(decoder.step(latest, kv_cache), tokens, rules)
         # Each beam can end only once, so twice `beams` candidates leave enough to go on with.
-        totals, parents, words = _best_continuations(scores, totals, 2 * beams)
-        tokens = torch.cat([tokens[parents], words[..., None]], 2)  # (clips, candidates, length)
-        ends = (words == vocabulary.end) | (length == config.max_tokens)
+        totals, parents, token_ids = _best_continuations(scores, totals, 2 * beams)
+        tokens = torch.cat(
+            [tokens[parents], token_ids[..., None]], 2
+        )  # (clips, candidates, length)
+        ends = (token_ids == vocabulary.end) | (length == config.max_tokens)
 
         # All that the host needs comes in one copy, the step's only wait for a GPU.
         copy = torch.cat([totals[..., None], ends[..., None], tokens[..., start:]], 2)
@@ -80,8 +82,8 @@ def _best_continuations(
     """Scores (clips * beams, vocabulary) and totals (clips, beams) -> each (clips, count):
     the best new totals, the rows that they continue, and their tokens."""
     (clips, beams), per_row = totals.shape, min(count, scores.shape[1])
-    best, words = top_k(scores, per_row)
+    best, token_ids = top_k(scores, per_row)
     candidates = (best + totals.view(-1, 1)).view(clips, -1)
     totals, picks = candidates.topk(min(count, candidates.shape[1]))
     first_rows = torch.arange(clips, device=scores.device)[:, None] * beams
-    return totals, first_rows + picks // per_row, words.view(clips, -1).gather(1, picks)
+    return totals, first_rows + picks // per_row, token_ids.view(clips, -1).gather(1, picks)

@@ -20,5 +20,5 @@ def by_consensus(
     """The distinct candidates, first those with the best CIDEr-D against the samples."""
     distinct = list({text: (text, score) for text, score in reversed(candidates)}.values())[::-1]
     words = [[normalise(text) for text, _ in distinct]], [[normalise(text) for text in samples]]
-    [votes] = cider.scores(*words)
-    return [distinct[index] for index in np.argsort(-votes, kind="stable")]
+    [utilities] = cider.scores(*words)
+    return [distinct[index] for index in np.argsort(-utilities, kind="stable")]

@@ -57,7 +57,7 @@ def read_json(path: Path) -> dict[str, Any]:
         raise SimtlError(f"{path} is not a model's configuration: get it again") from error
 
 
-def read_config(source: str, kind: str | None = None) -> dict[str, Any]:
+def read_hub_config(source: str, kind: str | None = None) -> dict[str, Any]:
     """A transformers model's config.json, which must be of `kind` if one is given."""
     config = read_json(model_file(source, "config.json"))
     if kind and config.get("model_type") != kind:

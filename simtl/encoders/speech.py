@@ -8,7 +8,7 @@ from torch import Tensor
 
 from simtl.audio.mel import SpecAugment
 from simtl.encoders.base import AudioEncoder
-from simtl.encoders.hub import WEIGHT_FILES, load_model, model_file, read_config, read_json
+from simtl.encoders.hub import WEIGHT_FILES, load_model, model_file, read_hub_config, read_json
 from simtl.encoders.weights import RANDOM, file_weights_digest, fingerprint, load_random
 from simtl.errors import SimtlError
 
@@ -29,7 +29,7 @@ class SpeechEncoder(AudioEncoder):
             self.normalises, self.fingerprint = True, load_random(self.network, kind)
         else:
             source = weights or REPOSITORIES[kind]
-            read_config(source, kind)
+            read_hub_config(source, kind)
             settings = read_json(model_file(source, "preprocessor_config.json"))
             if (rate := settings.get("sampling_rate", self.sample_rate)) != self.sample_rate:
                 raise SimtlError(f"{source} is for {rate} Hz audio: give weights for 16000 Hz")

@@ -14,7 +14,7 @@ SPEECH, MALE_SPEECH, FEMALE_SPEECH = 0, 1, 2
 QUIETEST, MOST_GAIN = 0.01, 30.0  # -40 dB, and 30 dB
 
 
-def audible(waves: Tensor) -> Tensor:
+def amplify_quiet(waves: Tensor) -> Tensor:
     """(batch, samples), amplified where even the loudest 0.1 s is one that taggers call silence."""
     power = F.avg_pool1d(waves.square(), min(1600, waves.shape[1])).amax(1, keepdim=True)
     return waves * (QUIETEST * power.rsqrt()).clamp(1, MOST_GAIN)

@@ -12,7 +12,13 @@ from torch import Tensor
 
 from simtl import fast
 from simtl.encoders.frames import Frames
-from simtl.encoders.hub import WEIGHT_FILES, from_pretrained, load_model, model_file, read_config
+from simtl.encoders.hub import (
+    WEIGHT_FILES,
+    from_pretrained,
+    load_model,
+    model_file,
+    read_hub_config,
+)
 from simtl.encoders.store import FrameStore, NotCached
 from simtl.encoders.weights import file_weights_digest, fingerprint
 from simtl.errors import SimtlError
@@ -35,7 +41,7 @@ class TextEncoder:
 
         self.name, self.hardware, self.accelerated = source, hardware, accelerate
         # AutoModel would put a random decoder behind a T5 encoder.
-        known = read_config(source).get("model_type") in MODEL_FOR_TEXT_ENCODING_MAPPING_NAMES
+        known = read_hub_config(source).get("model_type") in MODEL_FOR_TEXT_ENCODING_MAPPING_NAMES
         weights = model_file(source, *WEIGHT_FILES)
         model = load_model(AutoModelForTextEncoding if known else AutoModel, weights, ("pooler.",))
         if model.main_input_name != "input_ids":

@@ -16,11 +16,11 @@ from torch import Tensor, nn
 
 from simtl.errors import SimtlError, some_of
 from simtl.files import cache_dir
-from simtl.files.digests import remembered
+from simtl.files.digests import cached_per_file
 from simtl.progress import note
 
 RANDOM = "random"
-SIGNS = {  # in a tensor's name, telling whose checkpoint it is
+KEY_MARKERS = {  # in a tensor's name, telling whose checkpoint it is
     "cnn14": "conv_block6.",
     "convnext": ".dwconv.",
     "clap": ".layernorm_before.",
@@ -101,7 +101,9 @@ def load_strictly(network: nn.Module, tensors: Tensors, path: Path, kind: str) -
         ],
     }
     if found := [f"{fault} {some_of(keys, 2)}" for fault, keys in faults.items() if keys]:
-        seen = next((k for k, sign in SIGNS.items() if any(sign in key for key in tensors)), kind)
+        seen = next(
+            (k for k, sign in KEY_MARKERS.items() if any(sign in key for key in tensors)), kind
+        )
         cause = f"it {'; it '.join(found)}" if seen == kind else f"it is one of {seen}"
         raise SimtlError(
             f"{path} is not a checkpoint of {kind} ({cause}): "
@@ -136,7 +138,7 @@ def weights_digest(path: Path, tensors: Iterable[Tensor], kind: str) -> str:
         }
         return hashlib.sha256(b"".join(sorted(digests))).hexdigest()
 
-    [digest] = remembered(f"weights-{kind}", [path], compute)
+    [digest] = cached_per_file(f"weights-{kind}", [path], compute)
     if isinstance(digest, SimtlError):
         raise digest
     return digest

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from simtl.audio.mel import LogMel, SpecAugment
 from simtl.encoders.base import AudioEncoder
-from simtl.encoders.hub import WEIGHT_FILES, model_file, read_config
+from simtl.encoders.hub import WEIGHT_FILES, model_file, read_hub_config
 from simtl.encoders.weights import RANDOM, load_random, load_weights, read_tensors, under
 
 SIZES = {"tiny": (384, 4), "base": (512, 6), "small": (768, 12)}  # width, layers
@@ -27,7 +27,7 @@ class Whisper(AudioEncoder):
         source = weights or f"openai/whisper-{size}"
         (self.width, layers), bands = SIZES[size], 80
         if weights != RANDOM:
-            config = read_config(source, "whisper")
+            config = read_hub_config(source, "whisper")
             self.width = config.get("d_model", self.width)
             layers, bands = config.get("encoder_layers", layers), config.get("num_mel_bins", bands)
         self.mel = LogMel(self.sample_rate, fft=400, hop=160, bands=bands, lowest=0, highest=8000)

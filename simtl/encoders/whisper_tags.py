@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from simtl.audio.mel import SpecAugment
 from simtl.encoders.base import HEARD_AUDIOCAPS
-from simtl.encoders.tags import BUILT_IN, CLASSES, audible, load_head, share_speech
+from simtl.encoders.tags import BUILT_IN, CLASSES, amplify_quiet, load_head, share_speech
 from simtl.encoders.weights import fingerprint
 from simtl.encoders.whisper import Whisper
 from simtl.errors import SimtlError
@@ -81,5 +81,5 @@ class WhisperTags(WhisperStatistics):
         self.width, self.fingerprint = CLASSES, fingerprint("whisper-tags", self.fingerprint, head)
 
     def forward(self, waves: Tensor, augment: SpecAugment) -> Tensor:
-        classes, voices = self.head(super().forward(audible(waves), augment))
+        classes, voices = self.head(super().forward(amplify_quiet(waves), augment))
         return share_speech(classes.float().sigmoid(), voices.float())

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from simtl.audio.mel import SpecAugment
 from simtl.encoders.base import HEARD_AUDIOCAPS, AudioEncoder
-from simtl.encoders.tags import BUILT_IN, CLASSES, audible, load_head, share_speech
+from simtl.encoders.tags import BUILT_IN, CLASSES, amplify_quiet, load_head, share_speech
 from simtl.encoders.weights import download, fingerprint
 from simtl.errors import SimtlError
 from simtl.files import cache_dir, expand
@@ -119,7 +119,7 @@ class YAMNetTags(YAMNet):
         self.fingerprint = fingerprint("yamnet-tags", SHA256, voices)
 
     def forward(self, waves: Tensor, augment: SpecAugment) -> Tensor:
-        embeddings, middle = self.features(audible(waves), augment)
+        embeddings, middle = self.features(amplify_quiet(waves), augment)
         with torch.autocast(waves.device.type, enabled=False):
             return share_speech(self.classify(embeddings), self.voices(middle))
 

@@ -26,7 +26,7 @@ MOST_PARTS = 64  # beyond this many, the index's files are merged into one
 Entries = dict[str, tuple[str, str]]  # path: (stamp, digest)
 
 
-def remembered(
+def cached_per_file(
     kind: str, paths: Sequence[Path], compute: Callable[[Path], str]
 ) -> list[str | SimtlError]:
     """`compute(path)` for each path, or what went wrong with it.
@@ -70,7 +70,7 @@ def file_digests(paths: Sequence[Path], algorithm: str = "sha256") -> list[str |
         with path.open("rb") as file:
             return hashlib.file_digest(file, algorithm).hexdigest()
 
-    return remembered(algorithm, paths, digest)
+    return cached_per_file(algorithm, paths, digest)
 
 
 def _stamp(path: str) -> str:

@@ -34,7 +34,9 @@ def group_numbers(clips: Iterable[Clip], copies: Sequence[Hashable] = ()) -> Int
     return np.array([numbers[root(key)] for key in keys], np.int64)
 
 
-def deal_folds(targets: NDArray[np.bool_], groups: Integers, most: int, seed: int = 0) -> Integers:
+def stratified_group_folds(
+    targets: NDArray[np.bool_], groups: Integers, most: int, seed: int = 0
+) -> Integers:
     """A fold for each row of `targets`, (rows, classes): whole groups, with classes spread evenly.
 
     There are fewer than `most` folds where the groups, or the rows of the largest class, are fewer.

@@ -52,10 +52,10 @@ def join(
 
     matched = []
     for path, predictions in zip(prediction_files, systems, strict=True):
-        captions, strangers = _match(path, predictions, references)
-        unanswered = [clip.name for clip in references if clip.name not in captions]
-        gaps = [f"no prediction for {_counted(unanswered)}"] if unanswered else []
-        gaps += [f"no reference for {_counted(strangers)}"] if strangers else []
+        captions, unmatched = _match(path, predictions, references)
+        missing = [clip.name for clip in references if clip.name not in captions]
+        gaps = [f"no prediction for {_counted(missing)}"] if missing else []
+        gaps += [f"no reference for {_counted(unmatched)}"] if unmatched else []
         if gaps and not (intersection and captions):
             fix = (
                 "add --partial (or --intersection) to score the rest"
@@ -101,7 +101,7 @@ def _match(
     index = _index(references)
     found = {name: index.find(name) for name in predictions}
     claimed: dict[int, str] = {}
-    strangers = []
+    unmatched = []
     for name in sorted(found, key=lambda name: found[name][0]):  # closer matches claim first
         distance, clips = found[name]
         if len(clips) > 1:
@@ -110,15 +110,15 @@ def _match(
                 f"{path}: {name} is ambiguous, it could be any of {options}; "
                 "give more of its path, or choose a split with --split"
             )
-        rival = claimed.setdefault(min(clips), name) if clips else None
-        if rival is None or found[rival][0] < distance:
-            strangers.append(name)
-        elif predictions[rival] != predictions[name]:
+        claimant = claimed.setdefault(min(clips), name) if clips else None
+        if claimant is None or found[claimant][0] < distance:
+            unmatched.append(name)
+        elif predictions[claimant] != predictions[name]:
             raise SimtlError(
-                f"{path}: {references[min(clips)].name} is ambiguous, both {rival} and {name} "
+                f"{path}: {references[min(clips)].name} is ambiguous, both {claimant} and {name} "
                 "could be its prediction; keep one"
             )
-    return {references[clip].name: predictions[name] for clip, name in claimed.items()}, strangers
+    return {references[clip].name: predictions[name] for clip, name in claimed.items()}, unmatched
 
 
 def _counted(names: Sequence[str]) -> str:

@@ -1,6 +1,12 @@
 """Text in, scores out. Only the neural metrics import torch, and only when they run."""
 
-from simtl.metrics.catalogue import METRICS, NGRAM_METRICS, metric_name, obstacle, runnable
+from simtl.metrics.catalogue import (
+    METRICS,
+    NGRAM_METRICS,
+    metric_name,
+    runnable,
+    unavailable_reason,
+)
 from simtl.metrics.evaluation import Scores, compare, evaluate
 from simtl.metrics.tokeniser import join_words, normalise, tokenise
 from simtl.metrics.yardstick import Yardstick, yardsticks
@@ -15,8 +21,8 @@ __all__ = [
     "join_words",
     "metric_name",
     "normalise",
-    "obstacle",
     "runnable",
     "tokenise",
+    "unavailable_reason",
     "yardsticks",
 ]

@@ -6,7 +6,7 @@ from simtl.metrics.measure import Floats, Integers, Measure
 from simtl.metrics.ngrams import Ngrams, is_among
 
 # The COCO scorer adds these above and below every fraction; per-clip scores depend on them.
-ABOVE, BELOW = 1e-15, 1e-9
+TINY, SMALL = 1e-15, 1e-9
 
 
 def bleu(ngrams: Ngrams) -> list[Measure]:
@@ -32,7 +32,7 @@ def _closest_reference_lengths(ngrams: Ngrams) -> Integers:
 
 def _formula(counts: Floats) -> Floats:
     """Columns: candidate length, reference length, then matched and total for each order."""
-    precisions = (counts[:, 2::2] + ABOVE) / (counts[:, 3::2] + BELOW)
-    brevity = np.exp(np.minimum(1 - (counts[:, 1] + BELOW) / (counts[:, 0] + ABOVE), 0))
+    precisions = (counts[:, 2::2] + TINY) / (counts[:, 3::2] + SMALL)
+    brevity = np.exp(np.minimum(1 - (counts[:, 1] + SMALL) / (counts[:, 0] + TINY), 0))
     score: Floats = precisions.prod(axis=1) ** (1 / precisions.shape[1]) * brevity
     return score

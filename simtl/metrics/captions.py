@@ -32,10 +32,10 @@ def tokenised_candidates(candidates: Candidates, references: References) -> list
         raise SimtlError("give candidates and references both as lists or both as dictionaries")
     captions, clips = _by_clip(candidates), _by_clip(references)
     if captions.keys() != clips.keys():
-        lonely = [clip for clip in {**captions, **clips} if (clip in captions) != (clip in clips)]
+        unpaired = [clip for clip in {**captions, **clips} if (clip in captions) != (clip in clips)]
         raise SimtlError(
             f"{len(captions)} candidates for {len(clips)} clips with references; "
-            f"these clips are on one side only: {some_of(lonely)}"
+            f"these clips are on one side only: {some_of(unpaired)}"
         )
     return [_tokenised(clip, captions[clip]) for clip in clips]
 

@@ -46,13 +46,13 @@ class Scorer:
 
     @cached_property
     def similarity(self) -> Floats:
-        from simtl.metrics.similarity import similarities
+        from simtl.metrics.fense import similarities
 
         return similarities(self.candidates, self.references, sentence_model())
 
     @cached_property
     def error_probability(self) -> Floats:
-        from simtl.metrics.fluency import error_probabilities
+        from simtl.metrics.fense import error_probabilities
 
         return error_probabilities(self.candidates, detector_checkpoint())
 
@@ -99,14 +99,14 @@ METRICS = {
 NGRAM_METRICS = ("bleu_1", "bleu_2", "bleu_3", "bleu_4", "rouge_l", "cider_d")
 
 
-def obstacle(name: str) -> str | None:
+def unavailable_reason(name: str) -> str | None:
     """Why a metric cannot run here, with the fix. Looks only at local files, without torch."""
     metric = METRICS[name]
     try:
         metric.require()
     except SimtlError as error:
         return str(error)
-    return next(filter(None, map(obstacle, metric.parts)), None)
+    return next(filter(None, map(unavailable_reason, metric.parts)), None)
 
 
 def cannot_run(name: str, reason: object) -> SimtlError:
@@ -126,6 +126,6 @@ def runnable(names: str | Sequence[str]) -> list[str]:
     written = names.split(",") if isinstance(names, str) else names
     standard = [metric_name(name) for name in [*filter(str.strip, written)] or [""]]
     for name in standard:
-        if reason := obstacle(name):
+        if reason := unavailable_reason(name):
             raise cannot_run(name, reason)
     return list(dict.fromkeys(standard))

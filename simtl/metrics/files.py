@@ -98,7 +98,7 @@ def fetch_detector() -> None:
     from simtl.files.downloads import fetch
 
     path = fetch(DETECTOR_URL, scoring_folder() / DETECTOR, f"sha256:{DETECTOR_SHA256}")
-    from simtl.metrics.bert import read_checkpoint
+    from simtl.metrics.fense import read_checkpoint
 
     _fetch_model(read_checkpoint(path)["model_type"], TOKENIZER_FILES)
 

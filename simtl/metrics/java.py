@@ -36,8 +36,8 @@ def find_java() -> str:
 
 
 def java_version() -> int:
-    said = _run(["-version"], "", START_SECONDS).stderr
-    match = re.search(r'version "(?:1\.)?(\d+)', said)
+    output = _run(["-version"], "", START_SECONDS).stderr
+    match = re.search(r'version "(?:1\.)?(\d+)', output)
     if not match or int(match[1]) < OLDEST:
         raise SimtlError(f"{find_java()} is too old, or is not Java: {INSTALL}")
     return int(match[1])
@@ -80,8 +80,12 @@ def _run(arguments: list[str], text: str, seconds: float) -> subprocess.Complete
     except OSError as error:
         raise SimtlError(f"{java} cannot be started ({error.strerror}): {INSTALL}") from error
     if result.returncode:
-        said = (result.stderr + result.stdout).strip().splitlines() or [f"exit {result.returncode}"]
-        cause = next((line for line in said if re.search(r"\w(Exception|Error)", line)), said[0])
+        output = (result.stderr + result.stdout).strip().splitlines() or [
+            f"exit {result.returncode}"
+        ]
+        cause = next(
+            (line for line in output if re.search(r"\w(Exception|Error)", line)), output[0]
+        )
         raise SimtlError(
             f"{java} failed ({cause.strip()[:200]}): name another Java in SIMTL_JAVA, or {INSTALL}"
         )

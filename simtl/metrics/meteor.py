@@ -49,13 +49,13 @@ def meteor(candidates: Sequence[str], references: Sequence[Sequence[str]]) -> Me
         table = Path(folder, "paraphrases.gz")
         table.write_bytes(gzip.compress(paraphrases, 0))
         options = ["-", "-", "-stdio", "-l", "en", "-lower", "-a", table]
-        said = run_java(
+        output = run_java(
             [*SHORT_RUN, "-jar", bundled(JAR), *options],
             # Tokenising left no line break and no run of pipes. The space keeps an empty candidate.
             (" ||| ".join(["SCORE", *clip]) + " " for clip in clips),
             SECONDS_PER_CAPTION * sum(map(len, clips)),
         )
-    rows = [line.split() for line in said.splitlines() if re.fullmatch(r"[\d. ]+", line)]
+    rows = [line.split() for line in output.splitlines() if re.fullmatch(r"[\d. ]+", line)]
     if [len(row) for row in rows] != [COUNTS] * len(clips):
         raise _lost_lines(len(rows), len(clips))
     counts = np.array(rows, dtype=np.float64)
@@ -70,8 +70,8 @@ def _normalised(captions: list[str]) -> dict[str, str]:
     normal = {caption: caption for caption in captions}
     if odd := [caption for caption in normal if not ALREADY_NORMAL.fullmatch(caption)]:
         program = ["-cp", bundled(JAR), "edu.cmu.meteor.util.Normalizer", "en", "true"]
-        said = run_java([*SHORT_RUN, *program], odd, SECONDS_PER_CAPTION * len(odd))
-        lines = said.split("\n")[:-1]
+        output = run_java([*SHORT_RUN, *program], odd, SECONDS_PER_CAPTION * len(odd))
+        lines = output.split("\n")[:-1]
         if len(lines) != len(odd):
             raise _lost_lines(len(lines), len(odd))
         normal.update(zip(odd, lines, strict=True))

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from simtl.manifest.folds import deal_folds
+from simtl.manifest.folds import stratified_group_folds
 from simtl.metrics.measure import Floats, Integers
 
 INNER_FOLDS = 3
@@ -48,6 +48,6 @@ class Labels:
 
 def inner_folds(labels: Labels, seed: int) -> list[NDArray[np.bool_]]:
     """Parts of the training examples to hold out in turn; none if there are too few."""
-    folds = deal_folds(labels.targets, labels.groups, INNER_FOLDS, seed)
+    folds = stratified_group_folds(labels.targets, labels.groups, INNER_FOLDS, seed)
     parts = [folds == fold for fold in np.unique(folds)]
     return parts if len(parts) > 1 else []

@@ -22,7 +22,7 @@ Weights = dict[str, Tensor]
 TYPICAL_CURVATURE = 0.002  # of one example's loss near the optimum; it affects only the speed
 TOLERANCE, MOST_STEPS = 1e-4, 1000  # the share of the loss that a step must still gain
 SEARCHED = (1, 0.1, 0.01)  # times c
-NEVER = -50.0  # the logit of a class that had no clips
+MIN_LOGIT = -50.0  # the logit of a class that had no clips
 
 
 def standardiser(vectors: Tensor) -> tuple[Tensor, Tensor]:
@@ -80,22 +80,22 @@ def fit_linear(vectors: Tensor, labels: Labels, c: float, balanced: bool) -> Wei
     loss = loss_of(labels, balanced)
 
     def objective(flat: Floats) -> tuple[float, Floats]:
-        point = torch.from_numpy(flat).float().view(-1, classes)
+        params = torch.from_numpy(flat).float().view(-1, classes)
         with torch.enable_grad():
-            logits = (design @ point).requires_grad_()
-            misfit = loss(logits, slice(None))
-            [slope] = torch.autograd.grad(misfit, logits)
-        pull = penalty * point
-        value = misfit.detach() + (pull * point).sum() / 2
-        return float(value), torch.addmm(pull, design.T, slope).double().numpy().ravel()
+            logits = (design @ params).requires_grad_()
+            data_loss = loss(logits, slice(None))
+            [grad] = torch.autograd.grad(data_loss, logits)
+        l2_grad = penalty * params
+        value = data_loss.detach() + (l2_grad * params).sum() / 2
+        return float(value), torch.addmm(l2_grad, design.T, grad).double().numpy().ravel()
 
     options = {"ftol": TOLERANCE, "maxiter": MOST_STEPS, "maxcor": 5}
     with threadpool_limits(1, "blas"):  # SciPy's idle threads would spin against torch's
         start = np.zeros(len(scale) * classes)
         found = minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x
-    point = torch.from_numpy(found).float().view(-1, classes) * scale[:, None]
+    params = torch.from_numpy(found).float().view(-1, classes) * scale[:, None]
     learned = torch.tensor(labels.targets.any(0))
-    weight, bias = to_columns(point[:-1]) * learned, point[-1].where(learned, NEVER)
+    weight, bias = to_columns(params[:-1]) * learned, params[-1].where(learned, MIN_LOGIT)
     return {"mean": mean, "deviation": deviation, "weight": weight, "bias": bias}
 
 

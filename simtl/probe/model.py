@@ -13,7 +13,7 @@ import torch
 from safetensors import SafetensorError
 
 from simtl.audio import Samples, half_overlap_spans, prepare_samples, read_audio
-from simtl.checkpoint.weights import load_weights, save_weights
+from simtl.checkpoint.weights import read_weights, save_weights
 from simtl.data.seen import SEEN_FILES, Seen
 from simtl.encoders import AudioEncoder, FeatureCache, Frames, reopen_encoder
 from simtl.errors import SimtlError
@@ -211,7 +211,7 @@ def _read(folder: Path, hardware: Hardware, encoder_weights: str | None) -> Prob
         [str(name) for name in config["classes"]],
         config["multi_label"],
         np.array(config["prior"], float),
-        load_weights(folder / WEIGHTS),
+        read_weights(folder / WEIGHTS),
         Seen.load(folder),
         config["history"],
         encoder,

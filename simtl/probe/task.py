@@ -18,7 +18,7 @@ from simtl.manifest import (
     missing_audio,
     read_manifest,
 )
-from simtl.manifest.folds import deal_folds, group_numbers
+from simtl.manifest.folds import group_numbers, stratified_group_folds
 from simtl.manifest.labels import misspelt_classes
 from simtl.metrics.intervals import FEWEST_GROUPS
 from simtl.metrics.measure import Integers
@@ -100,7 +100,10 @@ def _task(listed: list[Clip], split: str | None, fold: str | None, seed: int, dr
         parts = _given_folds(clips, notes)
         protocol = f"the manifest's {len(set(parts))} folds"
     else:
-        parts = [str(number + 1) for number in deal_folds(targets, labels.groups, OWN_FOLDS, seed)]
+        parts = [
+            str(number + 1)
+            for number in stratified_group_folds(targets, labels.groups, OWN_FOLDS, seed)
+        ]
         protocol = f"{len(set(parts))} seeded folds of whole groups"
     names = [split] if split else fold_order(set(parts))
     if fold:

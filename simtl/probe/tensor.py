@@ -36,7 +36,7 @@ def cp_basis(matrices: Tensor, rank: int) -> Tensor:
     # ALS starts from the principal patterns, each cut down to one course and one spectrum.
     left, _, right = torch.linalg.svd(axes.T.unflatten(1, matrices.shape[1:]), full_matrices=False)
     start = [factor.numpy() for factor in (flat @ axes, left[..., 0].T, right[:, 0].T)]
-    _, (_, courses, spectra) = parafac(
+    _, (_, time_factors, spectra) = parafac(
         flat.view_as(matrices).numpy(),
         rank,
         n_iter_max=ALS_STEPS,
@@ -44,7 +44,7 @@ def cp_basis(matrices: Tensor, rank: int) -> Tensor:
         tol=ALS_TOLERANCE,
         l2_reg=1e-6,  # a tensor of lower rank would make a step singular
     )
-    return torch.from_numpy(np.linalg.qr(khatri_rao([courses, spectra])).Q).float()
+    return torch.from_numpy(np.linalg.qr(khatri_rao([time_factors, spectra])).Q).float()
 
 
 def fit_subspaces(matrices: Tensor, targets: Tensor, rank: int) -> Weights:

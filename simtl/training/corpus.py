@@ -9,7 +9,7 @@ from statistics import median
 from typing import Any
 
 from simtl.data import prepare_audiocaps, prepare_clotho
-from simtl.data.identity import file_marks
+from simtl.data.identity import short_digests
 from simtl.data.leaks import leaked_into_training
 from simtl.data.seen import Seen
 from simtl.encoders import AudioEncoder, FeatureCache
@@ -129,7 +129,10 @@ def _missing(sources: dict[str, list[Clip]], encoder: AudioEncoder) -> set[Path]
 
 
 def _record(name: str, clips: list[Clip], cache: FeatureCache, view: int) -> dict[str, Any]:
-    identities, train = file_marks(cache.encoder, clips), [c for c in clips if c.split == "train"]
+    identities, train = (
+        short_digests(cache.encoder, clips),
+        [c for c in clips if c.split == "train"],
+    )
     times = [cache.get(clip.path, view).times for clip in train[:: 1 + len(train) // CLIPS_TIMED]]
     content = [(i, clip.split, clip.captions) for i, clip in zip(identities, clips, strict=True)]
     return {

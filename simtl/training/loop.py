@@ -61,10 +61,14 @@ class Trainer:
             self.progress = state.restore(saved, self.model, self.optimiser)
             note(f"resuming at epoch {self.epoch:.2f}")
             if self.progress.scst_from is None and self.progress.best_batches < self._first_kept:
-                if processes.leads and self.progress.best_batches:  # the run has been extended
+                if (
+                    processes.is_rank_zero and self.progress.best_batches
+                ):  # the run has been extended
                     folder.set_aside(self.progress.best_batches)
                 self.progress = state.Progress(self.progress.batches, log=self.progress.log)
-            elif processes.leads:  # it may have stopped between saving its state and its model
+            elif (
+                processes.is_rank_zero
+            ):  # it may have stopped between saving its state and its model
                 self._save_model()
 
     @property
@@ -91,7 +95,7 @@ class Trainer:
             return
         fabric, progress, first = self.processes.fabric, self.progress, self.progress.batches
         objective = fabric.setup_module(self._objective(kind), move_to_device=False)
-        self.logs = Logs(self.folder.logs, self.settings, progress.log, self.processes.leads)
+        self.logs = Logs(self.folder.logs, self.settings, progress.log, self.processes.is_rank_zero)
         self.started = time.monotonic(), first
         loaded = self.batches.load(first, self.last_batch, self.hardware.device)
         totals: dict[str, Tensor] = {}
@@ -170,7 +174,7 @@ class Trainer:
         if counts:  # of equals, the later one comes first
             ranked = sorted([*progress.kept, (score, progress.batches)], reverse=True)
             progress.kept = ranked[: self.plan.keep]
-        if not self.processes.leads:
+        if not self.processes.is_rank_zero:
             return
 
         named = dict(zip((clip.path.name for clip in self.validation[0]), captions, strict=True))

@@ -95,7 +95,7 @@ class Processes:
         return self.fabric.global_rank if self.launcher else 0
 
     @property
-    def leads(self) -> bool:
+    def is_rank_zero(self) -> bool:
         """Only this process writes."""
         return self.rank == 0
 
@@ -155,13 +155,13 @@ def spawn(work: Callable[[], object], plan: TrainSettings) -> None:
     """
     from lightning.fabric.plugins.environments.lightning import find_free_network_port
 
-    meeting = {}
+    rendezvous = {}
     if plan.machines == 1:
         port = str(find_free_network_port())
-        meeting = {"NODE_RANK": "0", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
+        rendezvous = {"NODE_RANK": "0", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
     threads = max(1, thread_count() // plan.devices)
     try:
-        start_processes(_join, (work, meeting, threads), plan.devices)
+        start_processes(_join, (work, rendezvous, threads), plan.devices)
     except ProcessExitedException as error:
         raise SimtlError(f"{error}: the same command resumes the run") from error
     except ProcessRaisedException as error:
@@ -176,8 +176,8 @@ def spawn(work: Callable[[], object], plan: TrainSettings) -> None:
         raise
 
 
-def _join(rank: int, work: Callable[[], object], meeting: dict[str, str], threads: int) -> None:
-    os.environ.update(meeting, LOCAL_RANK=str(rank))
+def _join(rank: int, work: Callable[[], object], rendezvous: dict[str, str], threads: int) -> None:
+    os.environ.update(rendezvous, LOCAL_RANK=str(rank))
     os.environ.pop("GROUP_RANK", None)  # Lightning would prefer it to NODE_RANK
     torch.set_num_threads(threads)
     work()

@@ -47,7 +47,7 @@ class Result:
         return self.captioner.config.scores["val"]
 
 
-class Materials(NamedTuple):
+class RunInputs(NamedTuple):
     settings: Settings  # with what they take from the `init` model and the captions
     parent: Checkpoint | None
     corpus: Corpus
@@ -72,18 +72,18 @@ def train(
     folder = RunFolder(settings)
     folder.check()  # before the hours of downloading and encoding
     if launcher is None and plan.processes > 1:
-        leads = machine_number(plan.machines) == 0
+        is_rank_zero = machine_number(plan.machines) == 0
         spawn(partial(_fit, settings, "spawn", encoder, objective), plan)
         with _quiet():
             hardware = choose_hardware(settings.device, settings.precision)
-            materials = _gather(settings, hardware, encoder)
+            prepared = _prepare(settings, hardware, encoder)
     else:
-        materials, leads = _fit(settings, launcher, encoder, objective)
+        prepared, is_rank_zero = _fit(settings, launcher, encoder, objective)
 
-    corpus, audio = materials.corpus, materials.audio.encoder
-    captioner = Captioner(load_checkpoint(folder.model), audio, materials.settings.decoding)
+    corpus, audio = prepared.corpus, prepared.audio.encoder
+    captioner = Captioner(load_checkpoint(folder.model), audio, prepared.settings.decoding)
     clips, report = [clip for clip in corpus.test if clip.captions and settings.score_test], None
-    if leads and len(audio.missing(clips)) < len(clips):
+    if is_rank_zero and len(audio.missing(clips)) < len(clips):
         report = score_clips(captioner, clips)
         folder.save_results(report, captioner, overwrite)
         report = replace(report, notes=[*report.notes, *folder.code_notes()])
@@ -109,19 +109,19 @@ def _fit(
     launcher: str | None,
     encoder: AudioEncoder | None,
     objective: type[Objective],
-) -> tuple[Materials, bool]:
-    """What each process does. Returns whether this one leads."""
+) -> tuple[RunInputs, bool]:
+    """What each process does. Returns whether this one has rank zero."""
     processes, folder = Processes(settings, launcher), RunFolder(settings)
-    with _quiet(not processes.leads), running():
+    with _quiet(not processes.is_rank_zero), running():
         with processes.first_on_each_machine():
-            materials = _gather(settings, processes.hardware, encoder)
-        with folder.claimed() if processes.leads else nullcontext():
-            caches = (cache for cache in (materials.audio, materials.text) if cache)
-            inputs = materials.corpus.sources, [cache.encoder.fingerprint for cache in caches]
-            if processes.leads:
+            prepared = _prepare(settings, processes.hardware, encoder)
+        with folder.claimed() if processes.is_rank_zero else nullcontext():
+            caches = (cache for cache in (prepared.audio, prepared.text) if cache)
+            inputs = prepared.corpus.sources, [cache.encoder.fingerprint for cache in caches]
+            if processes.is_rank_zero:
                 folder.begin(*inputs, processes.hardware.precision)
             processes.gather(None)  # by now the folder is begun
-            own = inputs, folder.essence(), folder.begun and folder.finished, folder.begun
+            own = inputs, folder.learning_settings(), folder.begun and folder.finished, folder.begun
             if any(other != own for other in processes.gather(own)):
                 raise SimtlError(
                     "the machines differ in their settings, data or saved state: give each the "
@@ -130,14 +130,14 @@ def _fit(
             if folder.finished:
                 note(f"{folder.path} is already trained")
             else:
-                _learn(materials, folder, processes, objective)
-                if processes.leads:
+                _train_stages(prepared, folder, processes, objective)
+                if processes.is_rank_zero:
                     folder.finish()
             processes.gather(None)  # by now the model is saved
-    return materials, processes.leads
+    return prepared, processes.is_rank_zero
 
 
-def _gather(settings: Settings, hardware: Hardware, encoder: AudioEncoder | None) -> Materials:
+def _prepare(settings: Settings, hardware: Hardware, encoder: AudioEncoder | None) -> RunInputs:
     parent = open_checkpoint(settings.init) if settings.init else None
     settings = inherited(settings, parent) if parent else settings
     sources, weights = read_sources(settings.data), settings.audio_weights
@@ -161,13 +161,13 @@ def _gather(settings: Settings, hardware: Hardware, encoder: AudioEncoder | None
         words = sorted(len(caption.split()) for caption in captions)[int(quantile * len(captions))]
         least = min(max(words, settings.decoding.min_tokens), settings.decoding.max_tokens)
         settings = settings.updated({"decoding.min_tokens": least})
-    return Materials(settings, parent, corpus, audio, text)
+    return RunInputs(settings, parent, corpus, audio, text)
 
 
-def _learn(
-    materials: Materials, folder: RunFolder, processes: Processes, objective: type[Objective]
+def _train_stages(
+    prepared: RunInputs, folder: RunFolder, processes: Processes, objective: type[Objective]
 ) -> None:
-    settings, parent, corpus, audio, text = materials
+    settings, parent, corpus, audio, text = prepared
     start = starting_point(settings, corpus, audio.encoder, text.encoder if text else None, parent)
     batches = Batches(corpus.train, audio, text, start.vocabulary, settings, processes.rank)
     if not parent:

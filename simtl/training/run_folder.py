@@ -19,8 +19,8 @@ from filelock import FileLock, Timeout
 
 from simtl.captioning import Captioner
 from simtl.checkpoint import Checkpoint, save_checkpoint
-from simtl.checkpoint.builtin import NAMES
 from simtl.checkpoint.folder import save_config
+from simtl.checkpoint.opening import NAMES
 from simtl.errors import SimtlError, some_of
 from simtl.evaluation.testing import Report
 from simtl.files import atomic, expand, save_text
@@ -32,7 +32,7 @@ from simtl.training.state import State, upgraded
 PACKAGE = Path(__file__).parents[1]
 PACKAGES = ("simtl", "torch", "transformers", "lightning", "av", "soxr")
 # These say where things lie; the data and the encoders are compared by their fingerprints.
-PLACES = (
+LOCATIONS = (
     "data.manifest",
     "data.root",
     "data.labels",
@@ -41,12 +41,12 @@ PLACES = (
     "text_encoder",
 )
 # These do not change what is learned.
-HARMLESS = (
+IGNORED_ON_RESUME = (
     *("out", "score_test", "device", "logger", "data.offline", "data.partial", "decoding."),
     *("train.devices", "train.machines", "train.workers", "train.compile", "train.pretrained_lr"),
     "train.min_tokens_quantile",
 )
-LENGTHS = ("train.epochs", "train.patience", "scst.epochs")  # raising one extends a run
+EXTENDABLE = ("train.epochs", "train.patience", "scst.epochs")  # raising one extends a run
 NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
 
@@ -71,7 +71,7 @@ class RunFolder:
             )
         if not self._has_saved:  # an attempt that saved nothing may be replaced
             return
-        before, now = self.essence(self._recorded()), self.essence()
+        before, now = self.learning_settings(self._recorded()), self.learning_settings()
         raised = self._raised()
         if self._recorded().train.cycle == self.settings.train.cycle:  # however it was written
             raised.append("train.cycle_epochs")
@@ -90,15 +90,15 @@ class RunFolder:
                 f"start from its weights with init={self.model} and another out="
             )
 
-    def essence(self, settings: Settings | None = None) -> dict[str, Any]:
+    def learning_settings(self, settings: Settings | None = None) -> dict[str, Any]:
         """The settings that decide what is learned."""
         settings = settings or self.settings
         flat = flatten(asdict(settings))
-        kept = {n: v for n, v in flat.items() if not n.startswith(PLACES + HARMLESS)}
+        kept = {n: v for n, v in flat.items() if not n.startswith(LOCATIONS + IGNORED_ON_RESUME)}
         kept["init_except"] = [name for name in settings.init_except if name.startswith("model.")]
         if settings.bart or settings.decoder:
             kept["train.pretrained_lr"] = settings.train.pretrained_lr
-        return kept | {n: flat[n] and findable(flat[n]) for n in ("init", "bart", "decoder")}
+        return kept | {n: flat[n] and absolute_source(flat[n]) for n in ("init", "bart", "decoder")}
 
     @property
     def begun(self) -> bool:
@@ -152,10 +152,10 @@ class RunFolder:
             code |= {"scored": record["scored"]} if "scored" in record else {}
         settings = asdict(self.settings)
         for section, name in ((settings["data"], n) for n in ("manifest", "root", "labels")):
-            section[name] = section[name] and findable(section[name])
-        settings["data"]["extra"] = [findable(path) for path in self.settings.data.extra]
+            section[name] = section[name] and absolute_source(section[name])
+        settings["data"]["extra"] = [absolute_source(path) for path in self.settings.data.extra]
         for name in ("init", "bart", "decoder", "encoder_weights", "text_encoder"):
-            settings[name] = settings[name] and findable(settings[name])
+            settings[name] = settings[name] and absolute_source(settings[name])
         facts = {
             "precision": precision,
             "data": data,
@@ -243,8 +243,8 @@ class RunFolder:
         return Settings.from_dict(self._read()["settings"])
 
     def _raised(self) -> list[str]:
-        before, now = self.essence(self._recorded()), self.essence()
-        return [name for name in LENGTHS if now[name] > before[name]]
+        before, now = self.learning_settings(self._recorded()), self.learning_settings()
+        return [name for name in EXTENDABLE if now[name] > before[name]]
 
     def _read(self) -> dict[str, Any]:
         try:
@@ -266,7 +266,7 @@ def changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
     return some_of([f"{name} was {before[name]}, not {after.get(name)}" for name in names], 3)
 
 
-def findable(source: str) -> str:
+def absolute_source(source: str) -> str:
     """A name or hub id as it is; a path made absolute, so that it is found from any folder."""
     path = expand(source)
     is_name = source in ("random", *NAMES) or not os.path.exists(path)  # noqa: PTH110

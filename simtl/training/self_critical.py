@@ -72,5 +72,5 @@ class SelfCritical(nn.Module):
         weights = advantages.view(-1, 1).expand_as(keep)[keep].to(device)
         with self.hardware.autocast():
             logits = decoder(memory, tokens.to(device), keep.to(device))
-        surprise = F.cross_entropy(logits.float(), targets[keep].to(device), reduction="none")
-        return (weights * surprise).mean() * batch.weight, rewards.mean().to(device)
+        nll = F.cross_entropy(logits.float(), targets[keep].to(device), reduction="none")
+        return (weights * nll).mean() * batch.weight, rewards.mean().to(device)

@@ -16,7 +16,7 @@ from simtl.model.lora import add_lora
 from simtl.progress import note
 from simtl.settings import flatten
 from simtl.training.corpus import Corpus
-from simtl.training.run_folder import changes, findable
+from simtl.training.run_folder import absolute_source, changes
 from simtl.training.settings import Settings
 
 INHERITED = ("model.", "decoding.", "encoder", "text_encoder")
@@ -42,7 +42,7 @@ def inherited(settings: Settings, parent: Checkpoint) -> Settings:
     _require_same(before, now, settings)
     if settings.decoder:
         decoder = config.decoder["name"] if config.decoder else config.vocabulary["bart"]
-        before, now = ({"decoder": d and findable(d)} for d in (decoder, settings.decoder))
+        before, now = ({"decoder": d and absolute_source(d)} for d in (decoder, settings.decoder))
         _require_same(before, now, settings)
     return settings
 
@@ -70,8 +70,14 @@ def starting_point(
     weights = settings.audio_weights
     config = Config(
         settings.model,
-        [EncoderRecord(audio.name, weights and findable(weights), audio.width, audio.fingerprint)],
-        EncoderRecord(findable(text.name), None, text.width, text.fingerprint) if text else None,
+        [
+            EncoderRecord(
+                audio.name, weights and absolute_source(weights), audio.width, audio.fingerprint
+            )
+        ],
+        EncoderRecord(absolute_source(text.name), None, text.width, text.fingerprint)
+        if text
+        else None,
         {"bart": None, "trained": None},
         settings.decoding,
         settings.seed,

@@ -8,7 +8,7 @@ import torch
 import simtl
 from simtl.audio import read_audio, write_audio
 from simtl.captioning import CaptionError
-from simtl.captioning.clips import MOST_FRAMES, average_down
+from simtl.captioning.clips import MOST_FRAMES, pool_frames
 from simtl.encoders import FeatureCache, Frames, resample_steps
 from simtl.evaluation.testing import caption_cached
 from simtl.manifest import read_manifest
@@ -83,7 +83,7 @@ def test_a_streamed_recording_is_embedded_as_its_whole_frames_are(captioner):
 def test_hours_of_frames_are_averaged_down_to_nearly_the_same_steps():
     times = torch.arange(50_001) / 10
     values = torch.stack([times / 5000, (times / 300).sin()], 1)
-    frames = average_down(map(Frames, values.split(300), times.split(300)))
+    frames = pool_frames(map(Frames, values.split(300), times.split(300)))
     assert MOST_FRAMES // 2 <= len(frames.times) <= MOST_FRAMES
     assert torch.allclose(resample_steps(frames.values, 32), resample_steps(values, 32), atol=0.01)
 

@@ -7,7 +7,7 @@ import pytest
 
 from simtl.errors import SimtlError
 from simtl.files import digests as file_index
-from simtl.files.digests import file_digests, remembered
+from simtl.files.digests import cached_per_file, file_digests
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def new_run(paths):
     """The results, and the files that had to be read, in a run that starts from the disk."""
     file_index._index.cache_clear()
     read = []
-    return remembered("text", paths, lambda path: read.append(path) or path.read_text()), read
+    return cached_per_file("text", paths, lambda path: read.append(path) or path.read_text()), read
 
 
 def test_a_second_run_reads_only_what_changed(files):
@@ -70,7 +70,7 @@ def test_an_interrupted_run_keeps_its_work(files):
         return path.read_text()
 
     with pytest.raises(KeyboardInterrupt):
-        remembered("text", files, stop_halfway)
+        cached_per_file("text", files, stop_halfway)
     assert sorted(new_run(files)[1]) == files[50:]
 
 
@@ -78,7 +78,7 @@ def test_processes_share_the_index_and_keep_it_small(files, tmp_path):
     script = (
         "import sys; from pathlib import Path; from simtl.files import digests as file_index\n"
         "file_index.MOST_PARTS = 4\n"
-        "for name in sys.argv[1:]: file_index.remembered('text', [Path(name)], Path.read_text)"
+        "for name in sys.argv[1:]: file_index.cached_per_file('text', [Path(name)], Path.read_text)"
     )
     runs = [subprocess.Popen([sys.executable, "-c", script, *files[n::2]]) for n in range(2)]
     assert [run.wait() for run in runs] == [0, 0]

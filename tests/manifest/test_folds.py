@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from simtl.manifest import Clip, split_sources
-from simtl.manifest.folds import deal_folds, group_numbers
+from simtl.manifest.folds import group_numbers, stratified_group_folds
 
 
 def test_copies_join_their_groups_whatever_the_order_of_rows():
@@ -21,7 +21,7 @@ def test_folds_keep_groups_whole_and_are_as_even_as_scikit_learns(mixed):
     random = np.random.default_rng(0)
     groups = random.integers(150, size=600)
     classes = random.integers(6, size=600) if mixed else groups % 6
-    folds = deal_folds(np.eye(6, dtype=bool)[classes], groups, 5)
+    folds = stratified_group_folds(np.eye(6, dtype=bool)[classes], groups, 5)
     assert len(set(zip(groups, folds, strict=True))) == len(set(groups))
 
     def spread(parts):
@@ -32,7 +32,10 @@ def test_folds_keep_groups_whole_and_are_as_even_as_scikit_learns(mixed):
 
 
 def test_there_are_no_more_folds_than_groups():
-    assert set(deal_folds(np.ones((6, 1), bool), np.array([4, 4, 4, 9, 9, 9]), 5)) == {0, 1}
+    assert set(stratified_group_folds(np.ones((6, 1), bool), np.array([4, 4, 4, 9, 9, 9]), 5)) == {
+        0,
+        1,
+    }
 
 
 def test_the_last_folds_are_held_out_and_keep_a_shared_recording():

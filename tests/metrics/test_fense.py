@@ -10,8 +10,8 @@ from transformers import BertConfig, BertModel, BertTokenizer
 from simtl import SimtlError
 from simtl.metrics import METRICS, evaluate, files
 from simtl.metrics import published as published_check
-from simtl.metrics.bert import CaptionEncoder
 from simtl.metrics.catalogue import Scorer
+from simtl.metrics.fense import CaptionEncoder
 from simtl.metrics.measure import mean_of
 from tests.loopback import serve
 

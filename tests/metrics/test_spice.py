@@ -17,7 +17,7 @@ import pytest
 
 from simtl import SimtlError
 from simtl.files import cache_dir
-from simtl.metrics import evaluate, files, obstacle, spice
+from simtl.metrics import evaluate, files, spice, unavailable_reason
 from simtl.metrics.java import bundled, find_java, run_java
 from tests.loopback import serve
 
@@ -94,7 +94,7 @@ def test_fetching_unpacks_the_jars_and_redoes_a_download_cut_short(scoring_files
     release = zipped({f"{files.CORENLP_RELEASE}/{name}": jar for name in files.CORENLP_JARS})
     (scoring_files / f"{files.CORENLP_RELEASE}.zip").write_bytes(release[:100])
     (scoring_files / files.CORENLP_JARS[0]).write_bytes(jar[:20])
-    assert "CoreNLP" in obstacle("spice")
+    assert "CoreNLP" in unavailable_reason("spice")
     with serve({"corenlp.zip": release}) as server:
         monkeypatch.setattr(files, "CORENLP_URL", f"{server.url}/corenlp.zip")
         files.fetch_corenlp()

@@ -14,18 +14,20 @@ FEWEST_MOMENTS = 12  # made for raw samples, the encoder would pool a window's f
 class ResidualBlock(nn.Module):
     """RawNet2's pre-activation block, in two dimensions."""
 
-    def __init__(self, before: int, after: int, pool: int) -> None:
+    def __init__(self, in_width: int, out_width: int, pool: int) -> None:
         super().__init__()
         self.body = nn.Sequential(
-            nn.BatchNorm2d(before),
+            nn.BatchNorm2d(in_width),
             nn.SELU(),
-            nn.Conv2d(before, after, (2, 3), padding=(1, 1)),
-            nn.BatchNorm2d(after),
+            nn.Conv2d(in_width, out_width, (2, 3), padding=(1, 1)),
+            nn.BatchNorm2d(out_width),
             nn.SELU(),
-            nn.Conv2d(after, after, (2, 3), padding=(0, 1)),
+            nn.Conv2d(out_width, out_width, (2, 3), padding=(0, 1)),
         )
         self.skip = (
-            nn.Identity() if before == after else nn.Conv2d(before, after, (1, 3), 1, (0, 1))
+            nn.Identity()
+            if in_width == out_width
+            else nn.Conv2d(in_width, out_width, (1, 3), 1, (0, 1))
         )
         self.pool = nn.Identity() if pool == 1 else nn.MaxPool2d((1, pool))
 
@@ -37,13 +39,15 @@ class ResidualBlock(nn.Module):
 class Attention(nn.Module):
     """Nodes gather from others. An edge's weight comes from the product of its two ends."""
 
-    def __init__(self, before: int, after: int, temperature: float, edge_kinds: int = 1) -> None:
+    def __init__(
+        self, in_width: int, out_width: int, temperature: float, edge_kinds: int = 1
+    ) -> None:
         super().__init__()
         self.temperature = temperature
         self.edges = nn.Sequential(
-            nn.Linear(before, after), nn.Tanh(), nn.Linear(after, edge_kinds, bias=False)
+            nn.Linear(in_width, out_width), nn.Tanh(), nn.Linear(out_width, edge_kinds, bias=False)
         )
-        self.gathered, self.own = nn.Linear(before, after), nn.Linear(before, after)
+        self.gathered, self.own = nn.Linear(in_width, out_width), nn.Linear(in_width, out_width)
 
     def forward(self, nodes: Tensor, others: Tensor, kinds: Tensor | None = None) -> Tensor:
         """(batch, n, before), (batch, m, before), one-hot (n, m, kinds) -> (batch, n, after)."""
@@ -55,11 +59,13 @@ class Attention(nn.Module):
 
 
 class GraphLayer(nn.Module):
-    def __init__(self, before: int, after: int, temperature: float, edge_kinds: int = 1) -> None:
+    def __init__(
+        self, in_width: int, out_width: int, temperature: float, edge_kinds: int = 1
+    ) -> None:
         super().__init__()
         self.drop = nn.Dropout(0.2)
-        self.attention = Attention(before, after, temperature, edge_kinds)
-        self.norm = nn.BatchNorm1d(after)
+        self.attention = Attention(in_width, out_width, temperature, edge_kinds)
+        self.norm = nn.BatchNorm1d(out_width)
 
     def forward(self, nodes: Tensor, kinds: Tensor | None = None) -> Tensor:
         nodes = self.drop(nodes)
@@ -84,11 +90,14 @@ class GraphPool(nn.Module):
 class JointLayer(nn.Module):
     """The heterogeneous stacking layer: bands and moments in one graph, and a node that listens."""
 
-    def __init__(self, before: int, after: int) -> None:
+    def __init__(self, in_width: int, out_width: int) -> None:
         super().__init__()
-        self.from_bands, self.from_moments = nn.Linear(before, before), nn.Linear(before, before)
-        self.graph = GraphLayer(before, after, JOINT_TEMPERATURE, edge_kinds=3)
-        self.stack = Attention(before, after, JOINT_TEMPERATURE)
+        self.from_bands, self.from_moments = (
+            nn.Linear(in_width, in_width),
+            nn.Linear(in_width, in_width),
+        )
+        self.graph = GraphLayer(in_width, out_width, JOINT_TEMPERATURE, edge_kinds=3)
+        self.stack = Attention(in_width, out_width, JOINT_TEMPERATURE)
 
     def forward(self, bands: Tensor, moments: Tensor, stack: Tensor) -> tuple[Tensor, ...]:
         nodes = torch.cat([self.from_bands(bands), self.from_moments(moments)], dim=1)

@@ -26,8 +26,8 @@ def cnn(settings: NetSettings, classes: int) -> nn.Module:
 
 def lenet(settings: NetSettings, classes: int) -> nn.Module:
     layers: list[nn.Module] = []
-    for before, after in (1, 6), (6, 16):
-        layers += [nn.Conv2d(before, after, 5, padding=2), nn.MaxPool2d(2), nn.ReLU()]
+    for in_width, out_width in (1, 6), (6, 16):
+        layers += [nn.Conv2d(in_width, out_width, 5, padding=2), nn.MaxPool2d(2), nn.ReLU()]
     return _with_dense_head(nn.Sequential(*layers), settings, (120, 84), classes, dropout=0)
 
 
@@ -119,9 +119,9 @@ def _dropout(published: float, settings: NetSettings) -> float:
     return published * min(settings.width, 1)
 
 
-def _resized(like: nn.Conv2d, before: int, after: int) -> nn.Conv2d:
+def _resized(like: nn.Conv2d, in_width: int, out_width: int) -> nn.Conv2d:
     shape = like.kernel_size[0], like.stride[0], int(like.padding[0])
-    return nn.Conv2d(before, after, *shape, bias=like.bias is not None)
+    return nn.Conv2d(in_width, out_width, *shape, bias=like.bias is not None)
 
 
 def _with_dense_head(
@@ -135,6 +135,6 @@ def _with_dense_head(
     with torch.no_grad():
         _, channels, bands, _ = layers.eval()(torch.zeros(1, 1, settings.filters, 8)).shape
     model = nn.Sequential(layers, nn.AdaptiveAvgPool2d((bands, 1)), nn.Flatten())
-    for before, after in (channels * bands, hidden[0]), hidden:
-        model.extend([nn.Linear(before, after), nn.ReLU(), nn.Dropout(dropout)])
+    for in_width, out_width in (channels * bands, hidden[0]), hidden:
+        model.extend([nn.Linear(in_width, out_width), nn.ReLU(), nn.Dropout(dropout)])
     return model.append(nn.Linear(hidden[1], classes))

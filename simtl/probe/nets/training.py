@@ -21,7 +21,7 @@ from simtl.progress import track
 
 WARM_UP = 0.1  # the share of the cosine schedule that rises
 MOMENTUM = 0.9
-LARGEST_GRADIENT = 5.0  # the logarithm of a nearly silent band is very steep
+MAX_GRAD_NORM = 5.0  # the logarithm of a nearly silent band is very steep
 SETTLING_BATCHES = 50
 
 
@@ -52,12 +52,12 @@ def train_net(
         net = Net(settings, truth.shape[1]).to(device).train()
         clips = (waves[number] for number in track(range(len(waves)), "Reading clips"))
         windows = TrainingWindows(clips, net.front_end, device, file)
-        _descend(net, windows, truth, loss, hardware)
-        _settle_norms(net, windows)
+        _train_epochs(net, windows, truth, loss, hardware)
+        _update_batch_norm(net, windows)
     return net.eval()
 
 
-def rate_share(settings: NetSettings, batches_an_epoch: int, step: int) -> float:
+def lr_factor(settings: NetSettings, batches_an_epoch: int, step: int) -> float:
     """The share of the learning rate that a step takes."""
     if settings.schedule == "tenths":
         return 0.1 ** (step // batches_an_epoch // 10)
@@ -65,12 +65,12 @@ def rate_share(settings: NetSettings, batches_an_epoch: int, step: int) -> float
     return min(done / WARM_UP, (1 + math.cos(math.pi * done)) / 2)
 
 
-def _descend(
+def _train_epochs(
     net: Net, windows: TrainingWindows, truth: Tensor, criterion: nn.Module, hardware: Hardware
 ) -> None:
     settings, optimiser = net.settings, _optimiser(net)
     schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimiser, partial(rate_share, settings, windows.batches_an_epoch)
+        optimiser, partial(lr_factor, settings, windows.batches_an_epoch)
     )
     for epoch in track(range(settings.epochs), f"Training {settings.back_end}"):
         for batch in windows.epoch():
@@ -81,7 +81,7 @@ def _descend(
             optimiser.zero_grad()
             loss.backward()
             for group in optimiser.param_groups:
-                nn.utils.clip_grad_norm_(group["params"], LARGEST_GRADIENT, foreach=True)
+                nn.utils.clip_grad_norm_(group["params"], MAX_GRAD_NORM, foreach=True)
             optimiser.step()
             schedule.step()
         if not loss.isfinite():
@@ -101,7 +101,7 @@ def _optimiser(net: Net) -> torch.optim.Optimizer:
 
 
 @torch.no_grad()
-def _settle_norms(net: Net, windows: TrainingWindows) -> None:
+def _update_batch_norm(net: Net, windows: TrainingWindows) -> None:
     """Measure the norms' statistics anew: running means lag behind a short training."""
     net.eval()
     for module in net.modules():

@@ -71,7 +71,7 @@ def run_and_measure(settings: Settings, split: str) -> None:
 
 def _deciding(settings: Settings) -> dict[str, Any]:
     """A finished run may be extended, or decoded in another way."""
-    return RunFolder(settings).essence() | {
+    return RunFolder(settings).learning_settings() | {
         "decoding": asdict(settings.decoding),
         "train.min_tokens_quantile": settings.train.min_tokens_quantile,
         "init_except": settings.init_except,

@@ -10,7 +10,7 @@ from simtl.errors import SimtlError
 from simtl.hardware import choose_hardware
 from simtl.probe.nets import Net, NetSettings, filter_correlation, read_experiment, train_net
 from simtl.probe.nets.front_ends import build_front_end
-from simtl.probe.nets.training import rate_share
+from simtl.probe.nets.training import lr_factor
 from simtl.probe.nets.windows import TrainingWindows
 
 RATE = 2048
@@ -139,7 +139,7 @@ def test_stripes_spare_most_of_a_clip_that_is_shorter_than_the_window(tmp_path):
 
 def test_the_papers_rate_is_divided_by_ten_every_ten_epochs():
     paper = read_experiment("urbansound8k")
-    rates = [paper.lr * rate_share(paper, 7, step) for step in (0, 69, 70, 139, 140)]
+    rates = [paper.lr * lr_factor(paper, 7, step) for step in (0, 69, 70, 139, 140)]
     assert rates == pytest.approx([0.02, 0.02, 0.002, 0.002, 0.0002])
 
 

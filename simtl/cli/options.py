@@ -1,4 +1,4 @@
-"""The options of every command that opens a trained model."""
+"""The options that several commands share: of a trained model, and of a table of clips."""
 
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -47,6 +47,39 @@ QuietOption = Annotated[
     float | None,
     typer.Option(
         "--quiet-db", help="A steady level below this is silence; by default, only hiss is."
+    ),
+]
+ReferencesArgument = Annotated[
+    Path, typer.Argument(help="A manifest or a dataset's caption file: CSV, JSON or JSON Lines.")
+]
+ClipColumnOption = Annotated[
+    str | None,
+    typer.Option(
+        help="The column that names the clip, if it has an unusual name. A,B where files differ.",
+        metavar="NAME",
+    ),
+]
+CaptionColumnOption = Annotated[
+    str | None,
+    typer.Option(
+        help="The column of reference captions, if it has an unusual name. A,B for several.",
+        metavar="NAME",
+    ),
+]
+PredictionColumnOption = Annotated[
+    str | None,
+    typer.Option(
+        help="The column of predicted captions, if it has an unusual name.", metavar="NAME"
+    ),
+]
+SplitOption = Annotated[
+    str | None,
+    typer.Option(help="The manifest's split. By default, the one where the predictions lie."),
+]
+PartialOption = Annotated[
+    bool,
+    typer.Option(
+        "--partial", "--intersection", help="Score the clips that are there, though some are not."
     ),
 ]
 
