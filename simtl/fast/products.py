@@ -97,7 +97,7 @@ def _quantised(weight: Tensor, bias: Tensor | None, levels: int) -> Product:
     def product(x: Tensor) -> Tensor:
         x = x.float()
         steps = _peaks(x).div_(ZERO - 1)
-        unsigned = torch.addcdiv(offset, x, steps).to(torch.uint8)
+        unsigned = (x / steps).add_(offset).to(torch.uint8)
         y: Tensor = torch.ops.onednn.qlinear_pointwise.default(
             unsigned, 1.0, ZERO, *weights, None, 1.0, 0, torch.float32, "none", [], ""
         )
