@@ -53,7 +53,7 @@ def audit(
         raise SimtlError(
             f"{name}: {total:,} clips are too many; audit up to {MOST_CLIPS:,} at once"
         )
-    domains = read_column(manifest, by or "domain", by is not None, clip_column, caption_column)
+    domains = read_column(name, by or "domain", by is not None, clip_column, caption_column)
     subject = None if model is None else open_subject(model, **loading)
     if unlabelled is not None and not isinstance(subject, ProbeSubject):
         raise SimtlError(f"the class prior of {unlabelled} needs a probe: give one with --model")

@@ -116,7 +116,7 @@ def caption(
         if not sys.stdout.isatty():  # on a terminal, the captions are the progress
             results = track(results, "Captioning", len(files))
         _write(zip(names.values(), results, strict=True), sys.stdout, form, layout, failures)
-        raise typer.Exit(bool(failures.count))
+        raise typer.Exit(failures.status)
 
     cache = caption_cache(captioner, files, windowing)
     jobs = {
@@ -132,7 +132,7 @@ def caption(
         if _write(islice(named, len(targets[target])), text, form, layout, failures):
             save_with_receipt(target, text.getvalue(), overwrite, job)
     next(named, None)  # to its end, which closes the progress bar
-    raise typer.Exit(bool(failures.count))
+    raise typer.Exit(failures.status)
 
 
 def _write(

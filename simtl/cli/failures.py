@@ -9,6 +9,11 @@ from simtl.progress import note
 class Failures:
     count = 0
 
+    @property
+    def status(self) -> int:
+        """To exit with. wandb's exit hook fails on a bool."""
+        return min(self.count, 1)
+
     def add(self, error: SimtlError) -> None:
         self.count += 1
         note(f"error: {error}")

@@ -94,7 +94,7 @@ def label(
         labelled += 1
     if output and labelled:  # a job that failed altogether must not empty a good file
         save_output(output, table.getvalue(), overwrite)
-    raise typer.Exit(bool(failures.count))
+    raise typer.Exit(failures.status)
 
 
 def _predict(probe: "ProbeModel", file: Path, timeline: bool) -> Rows:

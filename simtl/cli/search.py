@@ -78,4 +78,4 @@ def search(
         save_with_receipt(output, text, overwrite, job)
     if not matches and not failures.count:
         note("there is only silence to search: --quiet-db -90 takes in faint hiss")
-    raise typer.Exit(bool(failures.count))
+    raise typer.Exit(failures.status)

@@ -75,7 +75,7 @@ def test(
         save_output(output, report.as_csv(), overwrite)
     if page:
         _save_page(page, report, models, overwrite)
-    raise typer.Exit(bool(failures.count))
+    raise typer.Exit(failures.status)
 
 
 def show_report(

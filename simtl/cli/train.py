@@ -62,7 +62,7 @@ def train(
             tested = [clip for clip in result.held_out if clip.split == "test" and clip.captions]
             if tested and len(result.captioner.encoder.missing(tested)) == len(tested):
                 failures.add(too_few_clips(0, len(tested), "data.partial=true"))
-    raise typer.Exit(bool(failures.count))
+    raise typer.Exit(failures.status)
 
 
 def described(settings: "Checked") -> str:

@@ -15,7 +15,7 @@ from simtl.encoders import resample_steps
 from simtl.metrics.measure import Floats
 from simtl.probe.fits import cached_fit
 from simtl.probe.labels import Labels, inner_folds
-from simtl.probe.linear import NEVER, Weights, standardiser
+from simtl.probe.linear import MIN_LOGIT, Weights, standardiser
 from simtl.probe.settings import ProbeSettings
 
 PAPER_STEPS = 43  # 129 frames in threes
@@ -154,4 +154,4 @@ def _best(
 
 
 def _tempered(densities: Tensor, temperature: Tensor) -> Tensor:
-    return ((densities - densities.amax(1, keepdim=True)) / temperature).clamp(min=NEVER)
+    return ((densities - densities.amax(1, keepdim=True)) / temperature).clamp(min=MIN_LOGIT)

@@ -42,8 +42,8 @@ def inherited(settings: Settings, parent: Checkpoint) -> Settings:
     _require_same(before, now, settings)
     if settings.decoder:
         decoder = config.decoder["name"] if config.decoder else config.vocabulary["bart"]
-        before, now = ({"decoder": d and absolute_source(d)} for d in (decoder, settings.decoder))
-        _require_same(before, now, settings)
+        old, new = ({"decoder": d and absolute_source(d)} for d in (decoder, settings.decoder))
+        _require_same(old, new, settings)
     return settings
 
 
