@@ -54,7 +54,7 @@ def open_audio(path: Path) -> InputContainer:
     # Neither a name that looks like a URL nor a playlist may make FFmpeg open anything else.
     allowed = {"protocol_whitelist": "file", "format_whitelist": FORMATS}
     options = allowed | _wav_options(path)
-    return av.open(f"file:{path}", "r", container_options=options, metadata_errors="ignore")
+    return av.open(f"file:{path}", "r", container_options=options)
 
 
 def _wav_options(path: Path) -> dict[str, str]:

@@ -46,7 +46,7 @@ class Track:
             start = float((self.stream.start_time or 0) * (self.stream.time_base or 0))
         ticks = {stream.index: float(stream.time_base or 0) for stream in streams}
         for packet in self.container.demux(*streams):
-            index = packet.stream.index
+            index = packet.stream_index
             if packet.pts is not None:
                 end = (packet.pts + (packet.duration or 0)) * ticks[index]
                 self.reached = max(self.reached, end - start)
@@ -83,7 +83,8 @@ class Track:
             return own
         other = av.CodecContext.create(name, "r")
         assert isinstance(other, av.AudioCodecContext)
-        other.extradata, other.layout, other.options = own.extradata, own.layout, options
+        other.extradata, other.layout = own.extradata, own.layout
+        other.options.update(options)
         other.sample_rate = own.sample_rate
         return other
 

@@ -38,7 +38,7 @@ def stated_seconds(container: InputContainer, stream: av.AudioStream, path: Path
     if kind == "mp3":
         # With no header, the length is the file's size over its first frames' bit rate, which
         # can be far too long. Only a header can promise more bytes than there are.
-        stated_bytes = seconds * (stream.bit_rate or 0) / 8
+        stated_bytes = seconds * (stream.codec_context.bit_rate or 0) / 8
         return seconds if stated_bytes > path.stat().st_size - _id3_size(path) + 1 else 0
     return seconds if kind in STATE_A_TRACKS_DURATION else 0
 

@@ -25,7 +25,7 @@ def round_trip(wave: Samples, rate: int, codec: str, kbps: int, codec_rate: int)
         with av.open(path, "w", format=CONTAINERS[codec]) as container:
             stream = container.add_stream(codec, codec_rate, layout="mono")
             assert isinstance(stream, av.AudioStream)
-            stream.bit_rate = 1000 * kbps
+            stream.codec_context.bit_rate = 1000 * kbps
             # Encoders may keep the last samples to themselves.
             samples = np.pad(soxr.resample(wave, rate, codec_rate), (0, codec_rate // 10))
             frame = av.AudioFrame.from_ndarray(samples[None], format="flt", layout="mono")

@@ -55,10 +55,11 @@ def copy_picture(path: Path, copy: Path, longest: float) -> Iterator[float]:
         with open_audio(path) as source, av.open(str(copy), "w", "webm") as target:
             stream = target.add_stream("libvpx", FRAME_RATE, options)
             assert isinstance(stream, av.VideoStream)
-            stream.thread_count = 1  # its threads wait by spinning, which crawls on a busy machine
+            encoder = stream.codec_context
+            encoder.thread_count = 1  # its threads wait by spinning, which crawls on a busy machine
             for number, (tick, pixels) in enumerate(_small_frames(source, longest)):
                 if not number:
-                    stream.height, stream.width = pixels.shape[:2]
+                    encoder.height, encoder.width = pixels.shape[:2]
                 frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
                 frame.pts = tick
                 target.mux(stream.encode(frame))
@@ -73,10 +74,10 @@ def _small_frames(source: InputContainer, longest: float) -> Iterator[tuple[int,
     """Upright pictures, with their times in ticks of FRAME_RATE."""
     if (stream := _video_stream(source)) is None:
         raise SimtlError("this recording has no picture")
-    stream.thread_type = "AUTO"
+    stream.codec_context.thread_type = "AUTO"
     start, last = (source.start_time or 0) / av.time_base, -1
     for frame in source.decode(stream):
-        tick = last + 1 if frame.pts is None else round((frame.time - start) * FRAME_RATE)
+        tick = last + 1 if frame.time is None else round((frame.time - start) * FRAME_RATE)
         if tick > longest * FRAME_RATE:
             return
         if tick > last:

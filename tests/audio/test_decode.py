@@ -180,7 +180,7 @@ def test_a_variable_rate_mp3_that_starts_in_silence_is_not_taken_for_cut(tmp_pat
 
 def test_mp3_files_joined_end_to_end_are_both_heard(tmp_path):
     first = save(tmp_path / "a.mp3", tone(), "libmp3lame").read_bytes()
-    second = save(tmp_path / "b.mp3", [tone(2, 44_100)] * 2, "libmp3lame", 44_100).read_bytes()
+    second = save(tmp_path / "b.mp3", [tone(2, 32_000)] * 2, "libmp3lame", 32_000).read_bytes()
     (tmp_path / "both.mp3").write_bytes(first + second)
     assert len(read_audio(tmp_path / "both.mp3", 16_000)) / 16_000 == pytest.approx(4, abs=0.2)
 
@@ -389,3 +389,11 @@ def test_the_opus_recording_that_trips_ffmpegs_own_decoder_is_clean(shared):
 def test_reading_audio_does_not_import_torch():
     code = "import sys, simtl.audio; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_tags_that_are_not_utf_8_make_no_difference(tmp_path):
+    path = save(tmp_path / "a.wav", tone(), "pcm_s16le")
+    clean = read_audio(path, 16_000)
+    assert b"Lavf" in (content := path.read_bytes())
+    path.write_bytes(content.replace(b"Lavf", "café".encode("latin-1")))
+    assert np.array_equal(read_audio(path, 16_000), clean)
