@@ -3,6 +3,7 @@
 import io
 import json
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TextIO
 
@@ -10,7 +11,7 @@ import typer
 
 from simtl.cli import options
 from simtl.cli.failures import Failures
-from simtl.errors import SimtlError
+from simtl.errors import SimtlError, attempt
 from simtl.files import check_output, expand, refuse_as_output, save_output
 from simtl.files.digests import file_digests
 from simtl.progress import printable, track
@@ -57,6 +58,7 @@ def label(
 
     from simtl.captioning.cache import ResultCache
     from simtl.captioning.recordings import name_recordings
+    from simtl.captioning.workers import Workers
     from simtl.manifest.writing import write_rows
     from simtl.probe.model import WEIGHTS, load_probe
 
@@ -81,14 +83,17 @@ def label(
     cache = ResultCache("labels", identity, probe.reader, files) if output else None
     if form == "csv":
         write_rows([["file_name", *["start", "end"] * timeline, "label", "probability"]], stream)
-    for file in track(files, "Labelling") if output else files:
-        try:
-            saved = cache.get(file) if cache else None
-            rows = json.loads(saved) if saved else _predict(probe, file, timeline)
-        except SimtlError as error:
-            failures.add(error)
+
+    def predict(file: Path) -> Rows:
+        saved = cache.get(file) if cache else None
+        return list(json.loads(saved)) if saved else _predict(probe, file, timeline)
+
+    results = zip(files, Workers().map(partial(attempt, predict), files), strict=True)
+    for file, rows in track(results, "Labelling", len(files)) if output else results:
+        if isinstance(rows, SimtlError):
+            failures.add(rows)
             continue
-        if cache and not saved:
+        if cache and not cache.get(file):
             cache.put(file, json.dumps(rows).encode())
         _write(probe, names[file], rows, form, stream)
         labelled += 1
