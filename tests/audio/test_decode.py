@@ -394,6 +394,7 @@ def test_reading_audio_does_not_import_torch():
 def test_tags_that_are_not_utf_8_make_no_difference(tmp_path):
     path = save(tmp_path / "a.wav", tone(), "pcm_s16le")
     clean = read_audio(path, 16_000)
-    assert b"Lavf" in (content := path.read_bytes())
+    content = path.read_bytes()
+    assert b"Lavf" in content
     path.write_bytes(content.replace(b"Lavf", "café".encode("latin-1")))
     assert np.array_equal(read_audio(path, 16_000), clean)
