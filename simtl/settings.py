@@ -55,6 +55,10 @@ class Checked:
             elif declared.metadata:
                 yield name, value, declared
 
+    def at_default(self) -> set[str]:
+        """The dotted names of the settings that have their default value."""
+        return {name for name, value, declared in self.walk() if value == declared.default}
+
     @classmethod
     def from_dict(cls, values: Mapping[str, Any], prefix: str = "") -> Self:
         """From nested or dotted keys. Text such as "8" or "true" becomes the declared type."""

@@ -34,10 +34,10 @@ def read_weights(path: Path) -> dict[str, Tensor]:
     with safe_open(path, "pt") as file:
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         record = _record(file)
-    if record and cached_per_file("weights", [path], lambda _: digest(tensors)) != [
-        record["sha256"]
-    ]:
-        raise ValueError(f"{path.name} does not match its checksum")
+    if record:
+        [found] = cached_per_file("weights", [path], lambda _: digest(tensors))
+        if found != record["sha256"]:
+            raise ValueError(f"{path.name} does not match its checksum")
     return tensors | {name: tensors[owner] for name, owner in record.get("tied", {}).items()}
 
 

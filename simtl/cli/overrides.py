@@ -47,8 +47,7 @@ def read_settings(
             settings = as_settings(config)
         if settings.init:  # a default that was asked for must win over the parent's value
             given = {override.lstrip("+").partition("=")[0] for override in combination}
-            defaults = {n for n, value, declared in settings.walk() if value == declared.default}
-            asked = {n for n in given & defaults if n.startswith(INHERITED)}
+            asked = {n for n in given & settings.at_default() if n.startswith(INHERITED)}
             settings.init_except = sorted({*settings.init_except, *asked})
         runs.append(replace(settings, out=str(Path(settings.out, subfolder(name)))))
     return runs

@@ -35,9 +35,8 @@ def beam_search(
         scores = allowed_scores(decoder.step(latest, kv_cache), tokens, rules)
         # Each beam can end only once, so twice `beams` candidates leave enough to go on with.
         totals, parents, token_ids = _best_continuations(scores, totals, 2 * beams)
-        tokens = torch.cat(
-            [tokens[parents], token_ids[..., None]], 2
-        )  # (clips, candidates, length)
+        # (clips, candidates, length)
+        tokens = torch.cat([tokens[parents], token_ids[..., None]], 2)
         ends = (token_ids == vocabulary.end) | (length == config.max_tokens)
 
         # All that the host needs comes in one copy, the step's only wait for a GPU.

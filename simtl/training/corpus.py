@@ -129,10 +129,8 @@ def _missing(sources: dict[str, list[Clip]], encoder: AudioEncoder) -> set[Path]
 
 
 def _record(name: str, clips: list[Clip], cache: FeatureCache, view: int) -> dict[str, Any]:
-    identities, train = (
-        short_digests(cache.encoder, clips),
-        [c for c in clips if c.split == "train"],
-    )
+    identities = short_digests(cache.encoder, clips)
+    train = [clip for clip in clips if clip.split == "train"]
     times = [cache.get(clip.path, view).times for clip in train[:: 1 + len(train) // CLIPS_TIMED]]
     content = [(i, clip.split, clip.captions) for i, clip in zip(identities, clips, strict=True)]
     return {

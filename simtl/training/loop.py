@@ -61,14 +61,11 @@ class Trainer:
             self.progress = state.restore(saved, self.model, self.optimiser)
             note(f"resuming at epoch {self.epoch:.2f}")
             if self.progress.scst_from is None and self.progress.best_batches < self._first_kept:
-                if (
-                    processes.is_rank_zero and self.progress.best_batches
-                ):  # the run has been extended
+                if processes.is_rank_zero and self.progress.best_batches:  # an extended run
                     folder.set_aside(self.progress.best_batches)
                 self.progress = state.Progress(self.progress.batches, log=self.progress.log)
-            elif (
-                processes.is_rank_zero
-            ):  # it may have stopped between saving its state and its model
+            elif processes.is_rank_zero:
+                # It may have stopped between saving its state and its model.
                 self._save_model()
 
     @property

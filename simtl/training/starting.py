@@ -31,8 +31,7 @@ def inherited(settings: Settings, parent: Checkpoint) -> Settings:
         theirs["encoder_weights"] = audio.weights
     if config.text_encoder:
         theirs["text_encoder"] = config.text_encoder.name
-    untouched = {name for name, value, declared in settings.walk() if value == declared.default}
-    untouched -= set(settings.init_except)
+    untouched = settings.at_default() - set(settings.init_except)
     if config.vocabulary["bart"]:  # a pretrained BART has a shape of its own
         untouched |= {name for name in theirs if name.startswith("model.bart.")}
     settings = settings.updated({name: theirs[name] for name in theirs.keys() & untouched})
@@ -67,17 +66,14 @@ def starting_point(
 ) -> Checkpoint:
     torch.manual_seed(settings.seed)
     captions = [caption for clip in corpus.train for caption in clip.captions]
-    weights = settings.audio_weights
+    weights = settings.audio_weights and absolute_source(settings.audio_weights)
+    text_record = None
+    if text:
+        text_record = EncoderRecord(absolute_source(text.name), None, text.width, text.fingerprint)
     config = Config(
         settings.model,
-        [
-            EncoderRecord(
-                audio.name, weights and absolute_source(weights), audio.width, audio.fingerprint
-            )
-        ],
-        EncoderRecord(absolute_source(text.name), None, text.width, text.fingerprint)
-        if text
-        else None,
+        [EncoderRecord(audio.name, weights, audio.width, audio.fingerprint)],
+        text_record,
         {"bart": None, "trained": None},
         settings.decoding,
         settings.seed,
