@@ -4,7 +4,12 @@ from simtl.encoders.base import EXTRA_CAPTION_DATA, HEARD_AUDIOCAPS, AudioEncode
 from simtl.encoders.cache import FeatureCache
 from simtl.encoders.extraction import encode_audio
 from simtl.encoders.frames import Frames, resample_steps
-from simtl.encoders.registry import audio_encoder_names, load_audio_encoder, reopen_encoder
+from simtl.encoders.registry import (
+    audio_encoder_names,
+    load_audio_encoder,
+    ready_encoder,
+    reopen_encoder,
+)
 from simtl.encoders.store import NotCached
 from simtl.encoders.text import TextCache, TextEncoder, load_text_encoder
 
@@ -21,6 +26,7 @@ __all__ = [
     "encode_audio",
     "load_audio_encoder",
     "load_text_encoder",
+    "ready_encoder",
     "reopen_encoder",
     "resample_steps",
 ]

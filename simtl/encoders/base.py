@@ -43,7 +43,7 @@ class AudioEncoder(nn.Module):
     spare_seconds = 0.2  # a remainder this short joins the last window
     shortest_seconds = 0.1  # shorter windows are padded
 
-    # These are set by `load_audio_encoder`.
+    # These are set by `ready_encoder`.
     name: str
     hardware: Hardware
     accelerated = False

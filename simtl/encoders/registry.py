@@ -50,7 +50,7 @@ def load_audio_encoder(
     if name not in makers:
         raise SimtlError(
             f"unknown audio encoder '{name}': choose one of {', '.join(audio_encoder_names())}, "
-            "or install the package that provides it"
+            "install the package that provides it, or give `simtl.load` an instance as encoder="
         )
     try:
         encoder: AudioEncoder = makers[name].load()(weights)
@@ -58,7 +58,29 @@ def load_audio_encoder(
         raise SimtlError(
             f"the encoder '{name}' cannot be imported ({error}): install what it needs"
         ) from error
-    encoder.name, encoder.hardware, encoder.accelerated = name, hardware, accelerate
+    encoder.name = name
+    return ready_encoder(encoder, hardware, accelerate)
+
+
+def ready_encoder(
+    encoder: AudioEncoder, hardware: Hardware, accelerate: bool = True
+) -> AudioEncoder:
+    """Any instance, named, frozen and on `hardware`. That changes it in place, and only once."""
+    if not isinstance(encoder, AudioEncoder):
+        raise SimtlError(f"{encoder!r:.60} is not an encoder: give an instance of an AudioEncoder")
+    encoder.name = getattr(encoder, "name", type(encoder).__name__)
+    if unset := [
+        key for key in ("sample_rate", "width", "fingerprint") if not hasattr(encoder, key)
+    ]:
+        raise SimtlError(f"the encoder '{encoder.name}' has no {unset[0]}: set it in its class")
+    if "accelerated" in vars(encoder):  # `prepare` may have rounded its weights
+        if encoder.hardware != hardware:
+            raise SimtlError(
+                f"the encoder '{encoder.name}' is ready for {encoder.hardware}, not {hardware}: "
+                "choose that device and precision, or give a new instance"
+            )
+        return encoder
+    encoder.hardware, encoder.accelerated = hardware, accelerate
     encoder.requires_grad_(False).eval().to(hardware.device)
     if encoder.batchable and hardware.device.type == "cuda":  # on a CPU, batches gain nothing
         encoder.batch_samples = BATCH_SECONDS * encoder.sample_rate

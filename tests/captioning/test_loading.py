@@ -5,9 +5,13 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+import torch
 from huggingface_hub import constants
 
 import simtl
+from simtl.encoders import AudioEncoder, ready_encoder
+from simtl.hardware import choose_hardware
+from simtl.training import train
 from tests import toy
 
 
@@ -100,3 +104,35 @@ def test_any_decoding_setting_can_be_changed_and_sampling_is_seeded(toy_model):
 def test_without_acceleration_the_model_is_plain_modules_in_eval_mode(toy_model):
     model = simtl.load(toy_model, accelerate=False).model
     assert not any(m.training or "simtl.fast" in type(m).__module__ for m in model.modules())
+
+
+class Bands(AudioEncoder):
+    sample_rate, width, fingerprint, augments = toy.RATE, 8, "bands-1", False
+
+    def __init__(self):
+        super().__init__()
+        self.gain, self.dropout = torch.nn.Parameter(torch.ones(8)), torch.nn.Dropout(0.5)
+
+    def forward(self, waves, augment):
+        spectra = torch.fft.rfft(waves.unfold(1, 1600, 1600)).abs()[..., :800]
+        return self.dropout(self.gain * spectra.unflatten(2, (8, 100)).mean(3).log1p())
+
+
+def test_a_model_trains_on_an_encoders_instance_and_opens_with_one(toy_manifest, tmp_path):
+    ready = ready_encoder(Bands(), choose_hardware("cpu", "fp32"))
+    assert (ready.name, ready.training, ready.gain.requires_grad) == ("Bands", False, False)
+    settings = toy.settings(toy_manifest, tmp_path, "model.text_branch=false", "score_test=false")
+    result, sound = train(settings, encoder=ready), (toy.sound("low"), toy.RATE)
+    for given in ({"encoder": ready}, {"encoder": Bands(), "device": "cpu", "precision": "fp32"}):
+        assert simtl.load(result.model, **given).caption(*sound) == result.captioner.caption(*sound)
+
+    other = Bands()
+    other.fingerprint = "bands-2"
+    for given, cause in [
+        ({}, "unknown audio encoder 'Bands'.*encoder="),
+        ({"encoder": other}, "bands-1.*bands-2"),
+        ({"encoder": ready, "precision": "bf16"}, "ready for cpu in fp32"),
+        ({"encoder": Bands}, "give an instance"),
+    ]:
+        with pytest.raises(simtl.SimtlError, match=cause):
+            simtl.load(result.model, **given)
