@@ -1,7 +1,8 @@
 """Typed settings. One declaration gives a setting's default, its check and its documentation."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import Field, dataclass, field, fields
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import Field, InitVar, dataclass, field, fields
+from itertools import takewhile
 from typing import Any, Self, TypeVar, cast
 
 from simtl.errors import SimtlError
@@ -29,11 +30,29 @@ def setting(
 
 @dataclass
 class Checked:
-    """Settings that are checked as they are made. Rules between settings extend `check`."""
+    """Settings that are checked as they are made, and know which of them were given.
+
+    Rules between settings extend `check`.
+    """
 
     __pydantic_config__ = {"extra": "forbid", "coerce_numbers_to_str": True}  # noqa: RUF012
 
-    def __post_init__(self) -> None:
+    # An InitVar, because `replace` passes those on and `asdict` and `==` leave them out.
+    _given: InitVar[Any] = field(default=frozenset(), kw_only=True)
+
+    def __new__(cls, *values: Any, **named: Any) -> Self:
+        self = super().__new__(cls)
+        # `replace` passes its changes, then `_given`, then every other field.
+        names = {*takewhile(lambda name: name != "_given", named), *named.get("_given", ())}
+        vars(self)["_given"] = frozenset(names | {f.name for f in fields(cls)[: len(values)]})
+        return self
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self):  # not the constructor's own assignment
+            vars(self)["_given"] |= {name}
+        super().__setattr__(name, value)
+
+    def __post_init__(self, _given: object) -> None:
         self.check()
 
     def check(self) -> None:
@@ -59,13 +78,38 @@ class Checked:
         """The dotted names of the settings that have their default value."""
         return {name for name, value, declared in self.walk() if value == declared.default}
 
+    def flat(self) -> dict[str, Any]:
+        """Every value, by its dotted name."""
+        return {name: value for name, value, _ in self.walk()}
+
+    def given(self) -> set[str]:
+        """The dotted names of the settings that were passed or assigned, whatever their value."""
+        return {
+            prefix + name
+            for prefix, section in self._sections()
+            for name in vars(section)["_given"]
+            if not isinstance(getattr(section, name), Checked)
+        }
+
+    def _sections(self, prefix: str = "") -> Iterator[tuple[str, "Checked"]]:
+        yield prefix, self
+        for name, value in vars(self).items():
+            if isinstance(value, Checked):
+                yield from value._sections(f"{prefix}{name}.")
+
     @classmethod
-    def from_dict(cls, values: Mapping[str, Any], prefix: str = "") -> Self:
-        """From nested or dotted keys. Text such as "8" or "true" becomes the declared type."""
+    def from_dict(
+        cls, values: Mapping[str, Any], prefix: str = "", given: Collection[str] | None = None
+    ) -> Self:
+        """From nested or dotted keys. Text such as "8" or "true" becomes the declared type.
+
+        `given` are the names that count as given; by default, all of those in `values`.
+        """
         from pydantic import TypeAdapter, ValidationError  # slow to import
 
+        values = flatten(values)
         try:
-            return TypeAdapter(cls).validate_python(nested(flatten(values)))
+            settings: Self = TypeAdapter(cls).validate_python(nested(values))
         except ValidationError as error:
             first = error.errors()[0]
             name = prefix + "".join(f"{part}." for part in first["loc"] if isinstance(part, str))
@@ -74,11 +118,16 @@ class Checked:
             if first["type"] == "unexpected_keyword_argument":
                 raise InvalidSetting(f"there is no such setting as '{name[:-1]}'") from None
             raise InvalidSetting(f"{name[:-1]}={first['input']}: {first['msg'].lower()}") from None
+        given = values.keys() if given is None else given
+        for start, section in settings._sections():
+            names = (declared.name for declared in fields(section))
+            vars(section)["_given"] = frozenset(name for name in names if start + name in given)
+        return settings
 
     def updated(self, changes: Mapping[str, Any], prefix: str = "") -> Self:
         """A copy with these changes, given as for `from_dict`."""
-        current = {name: value for name, value, _ in self.walk()}
-        return self.from_dict(current | flatten(changes), prefix)
+        changes = flatten(changes)
+        return self.from_dict(self.flat() | changes, prefix, self.given() | changes.keys())
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -87,6 +87,7 @@ class TrainSettings(Checked):
         0,
         64,
     )
+    accelerate: bool = setting(True, "Swap layers for faster ones that give the same results.")
     compile: bool = setting(False, "Compile the step for static shapes, with CUDA graphs on a GPU.")
 
     @property
