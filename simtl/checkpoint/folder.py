@@ -16,7 +16,7 @@ from simtl.checkpoint.pretrained import build_language_model
 from simtl.checkpoint.weights import digest, read_weights, save_weights, saved_digest
 from simtl.data.seen import SEEN_FILES, Seen
 from simtl.errors import SimtlError
-from simtl.files import save_text
+from simtl.files import protect, save_text
 from simtl.metrics.corpus_cider import CorpusCider
 from simtl.model import Bart, Decoder, SimTLNet, TransformersDecoder, Vocabulary
 from simtl.model.lora import merged_weights
@@ -84,6 +84,7 @@ def save_config(checkpoint: Checkpoint, folder: Path) -> None:
 
 def read_config(folder: Path) -> Config:
     path = folder / CONFIG
+    protect([*(folder / name for name in FILES), *folder.glob("*.safetensors")])
     if not path.is_file():
         inner = folder / "model"
         fix = inner if (inner / CONFIG).is_file() else "the model folder that `simtl train` wrote"

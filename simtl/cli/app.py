@@ -25,6 +25,7 @@ from simtl.cli.submit import submit
 from simtl.cli.test import test
 from simtl.cli.train import average, train
 from simtl.errors import SimtlError
+from simtl.files import sparing_inputs
 from simtl.progress import note
 
 app = typer.Typer(
@@ -76,7 +77,8 @@ def main() -> None:
         command = typer.main.get_command(app)
         _refuse_repeats(command, sys.argv[1:])
         try:
-            command(prog_name="simtl")
+            with sparing_inputs():
+                command(prog_name="simtl")
         finally:
             _flush_results()
     except (SimtlError, OSError) as error:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from simtl.errors import SimtlError, some_of
-from simtl.files import expand
+from simtl.files import expand, protect
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
@@ -21,6 +21,7 @@ def model_file(source: str, *names: str, revision: str | None = None) -> Path:
     """The first of `names` that the folder or hub repository `source` has."""
     folder = expand(source)
     if folder.is_dir():
+        protect(f for f in folder.rglob("*") if f.suffix in (".json", ".txt", ".model", *SUFFIXES))
         for name in names:
             if (folder / name).is_file():
                 return folder / name

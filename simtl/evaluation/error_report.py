@@ -13,7 +13,7 @@ from simtl.errors import SimtlError
 from simtl.evaluation.analysis import Analyser, Analysis
 from simtl.evaluation.comparison import LOWER_IS_BETTER, UNRANKED, Comparison
 from simtl.evaluation.tables import as_text
-from simtl.files import check_output, save_output
+from simtl.files import check_output, protect, relative_path, save_output
 from simtl.manifest import Clip
 from simtl.manifest.names import EXTENSION, NameIndex
 from simtl.metrics import METRICS, Scores
@@ -65,6 +65,7 @@ def save_page(
     metrics = [m for m in comparison.metrics if m not in UNRANKED] or comparison.metrics
     table, legend = as_text(comparison)
     folder = path.resolve().parent
+    protect(clip.path for clip in clips)
     data = {
         "table": table,
         "notes": [legend, *notes],
@@ -108,5 +109,6 @@ def _link(audio: Path, folder: Path) -> str | None:
     """Relative, so that the page still plays when it is moved or mounted along with the audio."""
     if not os.path.isfile(audio):  # noqa: PTH113, as Path's raises on a name that is too long
         return None
-    relative = os.path.relpath(audio.parent.resolve() / audio.name, folder)
-    return "./" + quote(os.fsencode(relative.replace(os.sep, "/")))
+    audio = audio.parent.resolve() / audio.name
+    relative = relative_path(audio, folder)
+    return f"./{quote(os.fsencode(relative))}" if relative else audio.as_uri()

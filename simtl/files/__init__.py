@@ -3,12 +3,14 @@
 from simtl.files.outputs import (
     atomic,
     check_output,
+    protect,
     refuse_as_output,
     save_output,
     save_text,
+    sparing_inputs,
     write_output,
 )
-from simtl.files.paths import cache_dir, expand
+from simtl.files.paths import cache_dir, expand, relative_path
 from simtl.files.store import Store
 
 __all__ = [
@@ -17,8 +19,11 @@ __all__ = [
     "cache_dir",
     "check_output",
     "expand",
+    "protect",
     "refuse_as_output",
+    "relative_path",
     "save_output",
     "save_text",
+    "sparing_inputs",
     "write_output",
 ]

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from simtl.cores import usable_cores
 from simtl.errors import SimtlError, attempt
-from simtl.files.outputs import atomic
+from simtl.files.outputs import atomic, protect
 from simtl.files.paths import cache_dir
 from simtl.progress import track
 
@@ -36,6 +36,7 @@ def cached_per_file(
     """
     index = _index(cache_dir() / "index" / kind)
     keys = [str(path.absolute()) for path in paths]
+    protect(keys)
     stamps = {key: _from_file(_stamp, key) for key in keys}
     if not all(index.knows(key, stamp) for key, stamp in stamps.items()):
         index.refresh()

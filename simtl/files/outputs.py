@@ -1,16 +1,75 @@
 """The one way to write a file: it appears whole or not at all.
 
-A user's output is never replaced by different content unless they ask for that.
+A user's output is never replaced by different content unless they ask for that, and never if the
+command also reads it. Readers say what they read with `protect`, and writers with `check_output`.
 """
 
 import filecmp
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from shutil import SameFileError
 
 from simtl.errors import SimtlError
 from simtl.files.paths import expand
+
+PathLike = str | os.PathLike[str]
+Inode = tuple[int, int]  # with its device: one file, whatever its links and spelling
+
+
+class _Ledger:
+    """One command's inputs and outputs. Whichever of a clashing pair comes second raises.
+
+    The error is no SimtlError, which a job would take for one bad file among many, and go on.
+    """
+
+    def __init__(self) -> None:
+        self.unchecked: set[PathLike] = set()  # inputs cost no stat until an output exists
+        self.inputs: set[Inode] = set()
+        self.outputs: dict[Inode, tuple[Path, str]] = {}  # each with the option that named it
+
+    def add_inputs(self, paths: Iterable[PathLike]) -> None:
+        self.unchecked.update(paths)
+        with suppress(KeyError):  # none is left
+            while self.outputs:
+                if inode := _inode(self.unchecked.pop()):
+                    self.inputs.add(inode)
+                    self._require_apart(inode)
+
+    def add_output(self, path: Path, option: str) -> None:
+        if inode := _inode(path):
+            self.outputs[inode] = path, option
+            self._require_apart(inode)
+            self.add_inputs(())
+
+    def _require_apart(self, inode: Inode) -> None:
+        if inode in self.inputs and inode in self.outputs:
+            path, option = self.outputs[inode]
+            if _inode(path) == inode:  # once it is replaced, a new file may get its inode
+                raise SameFileError(
+                    f"{path} is one of the inputs, which not even --overwrite replaces: "
+                    f"give {option} another name"
+                )
+
+
+_ledgers: list[_Ledger] = []
+
+
+@contextmanager
+def sparing_inputs() -> Iterator[None]:
+    """Around a whole command. A Python program may read a file and then replace it."""
+    _ledgers.append(_Ledger())
+    try:
+        yield
+    finally:
+        _ledgers.pop()
+
+
+def protect(paths: Iterable[PathLike]) -> None:
+    """Declare files that the command reads or lists, which not even `--overwrite` may replace."""
+    if _ledgers:
+        _ledgers[-1].add_inputs(paths)
 
 
 @contextmanager
@@ -34,12 +93,14 @@ def save_text(path: Path, text: str) -> None:
         scratch.write_text(text, encoding="utf-8", newline="")
 
 
-def check_output(path: str | os.PathLike[str], overwrite: bool, option: str = "-o") -> Path:
+def check_output(path: PathLike, overwrite: bool, option: str = "-o") -> Path:
     """Before any work, refuse an output that is taken or that could not be written."""
     path = expand(path)
     if path.exists() and not path.is_file():
         kind = "a folder" if path.is_dir() else "not an ordinary file"
         raise SimtlError(f"{path} is {kind}: give {option} a file name")
+    if _ledgers:
+        _ledgers[-1].add_output(path, option)
     if not overwrite and _holds_data(path):
         raise _taken(path)
     folder = next(parent for parent in path.resolve().parents if parent.exists())
@@ -48,13 +109,9 @@ def check_output(path: str | os.PathLike[str], overwrite: bool, option: str = "-
     return path
 
 
-def refuse_as_output(
-    output: Path, inputs: Iterable[str | os.PathLike[str]], option: str = "-o"
-) -> None:
-    """Not even `--overwrite` may replace a file that is being read."""
-    output, files = expand(output), filter(os.path.exists, map(expand, inputs))
-    if output.is_file() and any(map(output.samefile, files)):
-        raise SimtlError(f"{output} is one of the inputs: give {option} another name")
+def refuse_as_output(output: Path, inputs: Iterable[PathLike], option: str = "-o") -> None:
+    protect(map(expand, inputs))
+    check_output(output, True, option)
 
 
 @contextmanager
@@ -69,6 +126,14 @@ def write_output(path: Path, overwrite: bool) -> Iterator[Path]:
 def save_output(path: Path, text: str, overwrite: bool) -> None:
     with write_output(path, overwrite) as scratch:
         scratch.write_text(text, encoding="utf-8", errors="surrogateescape", newline="")
+
+
+def _inode(path: PathLike) -> Inode | None:
+    try:
+        status = os.stat(path)  # noqa: PTH116 (no Path is built for each of 50,000 names)
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino
 
 
 def _holds_data(path: Path) -> bool:

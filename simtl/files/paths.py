@@ -9,6 +9,14 @@ def expand(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111, as Path's raises on a file named ~x.wav
 
 
+def relative_path(path: Path, folder: Path) -> str | None:
+    """From `folder`, with forward slashes. None on Windows, if they lie on different drives."""
+    try:
+        return os.path.relpath(path, folder).replace(os.sep, "/")
+    except ValueError:
+        return None
+
+
 def cache_dir() -> Path:
     """`$SIMTL_CACHE`, or `simtl` in the user's cache folder."""
     user_cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")

@@ -1,7 +1,6 @@
 """Manifests and predictions as CSV files that are safe to open in a spreadsheet."""
 
 import csv
-import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, zip_longest
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import TextIO
 
 from simtl.errors import SimtlError
-from simtl.files import atomic, expand
+from simtl.files import atomic, expand, relative_path
 from simtl.manifest.clip import Clip
 
 # A leading "-" alone is left as it is: 2,406 AudioCaps clips have one, and it can call nothing.
@@ -56,7 +55,7 @@ def write_manifest(clips: Iterable[Clip], path: str | Path) -> None:
 
 
 def _rows(clip: Clip, folder: Path) -> Iterator[dict[str, str]]:
-    relative = os.path.relpath(clip.path, folder).replace(os.sep, "/")
+    relative = relative_path(clip.path, folder) or clip.path.as_posix()
     # Where there are more captions than labels, the last label is repeated.
     labels = clip.labels + clip.labels[-1:] * (len(clip.captions) - len(clip.labels))
     for caption, label in zip_longest(clip.captions or ("",), labels, fillvalue=""):

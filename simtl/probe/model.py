@@ -17,7 +17,7 @@ from simtl.checkpoint.weights import read_weights, save_weights
 from simtl.data.seen import SEEN_FILES, Seen
 from simtl.encoders import AudioEncoder, FeatureCache, Frames, reopen_encoder
 from simtl.errors import SimtlError
-from simtl.files import expand, save_text
+from simtl.files import expand, protect, save_text
 from simtl.hardware import Hardware, choose_hardware
 from simtl.manifest import Clip
 from simtl.metrics.measure import Floats
@@ -182,6 +182,7 @@ def load_probe(
         inner = folder / "model"
         fix = inner if is_probe(inner) else "DIR/model of `simtl probe -o DIR`"
         raise SimtlError(f"there is no {CONFIG} in {folder}: give {fix}")
+    protect(folder / name for name in MODEL_FILES)
     try:
         model = _read(folder, hardware, encoder_weights)
         model.check()
