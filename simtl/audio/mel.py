@@ -33,6 +33,17 @@ def mel_filters(rate: int, fft: int, bands: int, lowest: float, highest: float) 
     return torch.from_numpy(triangles.clip(min=0) * 2 / (right - left)).float()
 
 
+def kaldi_filters(rate: int, fft: int, bands: int, highest: float) -> Tensor:
+    """(fft // 2 + 1, bands): triangles of equal height and width on HTK's scale, from 0 Hz."""
+    bins = np.log1p(np.fft.rfftfreq(fft, 1 / rate) / 700) / np.log1p(highest / 700) * (bands + 1)
+    return torch.from_numpy(1 - abs(bins[:, None] - np.arange(1, bands + 1))).clamp(min=0).float()
+
+
+def power(spectrum: Tensor) -> Tensor:
+    """`abs` would take a square root, only for it to be squared."""
+    return torch.addcmul(spectrum.real.square(), spectrum.imag, spectrum.imag)
+
+
 class LogMel(nn.Module):
     """Mel power in decibels, with silence at -100. The defaults are those of PANNs."""
 
@@ -59,8 +70,7 @@ class LogMel(nn.Module):
             spectrum = torch.stft(
                 waves, self.fft, self.hop, window=self.window, return_complex=True
             ).mT
-            power = torch.addcmul(spectrum.real.square(), spectrum.imag, spectrum.imag)
-            return 10 * (power @ self.filters).clamp_(min=1e-10).log10_()
+            return 10 * (power(spectrum) @ self.filters).clamp_(min=1e-10).log10_()
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from importlib.metadata import EntryPoint, entry_points
 from typing import TypeVar
 
 from simtl.encoders.base import AudioEncoder
+from simtl.encoders.layers import LayerChoice, choose_layer
 from simtl.encoders.text import TextEncoder
 from simtl.errors import SimtlError
 from simtl.hardware import Hardware
@@ -18,6 +19,10 @@ OURS = {  # name: what makes it, within this package
     "cnn14": "cnn14:Cnn14",
     "convnext": "convnext:ConvNeXt",
     "convnext-bl-ac": "convnext:without_audiocaps",
+    "efficientat": "efficientat:mn04",
+    "efficientat-mn10": "efficientat:mn10",
+    "efficientat-mn10-tags": "efficientat:mn10_tags",
+    "efficientat-tags": "efficientat:mn04_tags",
     "htsat": "htsat:HTSAT",
     "hubert": "speech:hubert",
     "npy": "precomputed:Precomputed",
@@ -43,7 +48,11 @@ def audio_encoder_names() -> list[str]:
 
 
 def load_audio_encoder(
-    name: str, hardware: Hardware, weights: str | None = None, accelerate: bool = True
+    name: str,
+    hardware: Hardware,
+    weights: str | None = None,
+    accelerate: bool = True,
+    layer: LayerChoice = None,
 ) -> AudioEncoder:
     """`weights`: None for the published ones, a path, a hub id, or "random"."""
     makers = _makers()
@@ -59,6 +68,8 @@ def load_audio_encoder(
             f"the encoder '{name}' cannot be imported ({error}): install what it needs"
         ) from error
     encoder.name = name
+    if layer is not None:
+        choose_layer(encoder, layer)
     return ready_encoder(encoder, hardware, accelerate)
 
 

@@ -10,13 +10,13 @@ from torch import Tensor, nn
 
 BUILT_IN = Path(__file__).parents[1] / "checkpoints"
 CLASSES = 527
-SPEECH, MALE_SPEECH, FEMALE_SPEECH = 0, 1, 2
+SPEECH, MALE_SPEECH, FEMALE_SPEECH, CHILD_SPEECH = 0, 1, 2, 3
 QUIETEST, MOST_GAIN = 0.01, 30.0  # -40 dB, and 30 dB
 
 
-def amplify_quiet(waves: Tensor) -> Tensor:
+def amplify_quiet(waves: Tensor, rate: int = 16_000) -> Tensor:
     """(batch, samples), amplified where even the loudest 0.1 s is one that taggers call silence."""
-    power = F.avg_pool1d(waves.square(), min(1600, waves.shape[1])).amax(1, keepdim=True)
+    power = F.avg_pool1d(waves.square(), min(rate // 10, waves.shape[1])).amax(1, keepdim=True)
     return waves * (QUIETEST * power.rsqrt()).clamp(1, MOST_GAIN)
 
 

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from simtl.errors import SimtlError, some_of
 from simtl.files import cache_dir
-from simtl.files.digests import cached_per_file
+from simtl.files.digests import cached_per_file, file_digests
 from simtl.progress import note
 
 RANDOM = "random"
@@ -24,13 +24,18 @@ KEY_MARKERS = {  # in a tensor's name, telling whose checkpoint it is
     "cnn14": "conv_block6.",
     "convnext": ".dwconv.",
     "clap": ".layernorm_before.",
+    "efficientat": ".conc_se_layers.",
     "htsat": "tscam_conv.",
 }
 Tensors = dict[str, Tensor]
 
 
 def download(urls: str | Sequence[str], name: str, checksum: str | None) -> Path:
-    from simtl.files.downloads import fetch  # slow to import, and weights from a path never need it
+    """`checksum` is "md5:..." or "sha256:..."."""
+    kept, (algorithm, _, digest) = cache_dir() / "weights" / name, (checksum or "").partition(":")
+    if checksum and file_digests([kept], algorithm) == [digest]:
+        return kept
+    from simtl.files.downloads import fetch  # slow to import
 
     return cached_weights(name, lambda path: fetch(urls, path, checksum))
 
@@ -104,7 +109,7 @@ def load_strictly(network: nn.Module, tensors: Tensors, path: Path, kind: str) -
         seen = next(
             (k for k, sign in KEY_MARKERS.items() if any(sign in key for key in tensors)), kind
         )
-        cause = f"it {'; it '.join(found)}" if seen == kind else f"it is one of {seen}"
+        cause = f"it {'; it '.join(found)}" if kind.startswith(seen) else f"it is one of {seen}"
         raise SimtlError(
             f"{path} is not a checkpoint of {kind} ({cause}): "
             "choose the encoder that matches the weights"

@@ -9,12 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from simtl.audio.mel import SpecAugment
+from simtl.audio.mel import SpecAugment, power
 from simtl.encoders.base import HEARD_AUDIOCAPS, AudioEncoder
 from simtl.encoders.tags import BUILT_IN, CLASSES, amplify_quiet, load_head, share_speech
 from simtl.encoders.weights import download, fingerprint
 from simtl.errors import SimtlError
-from simtl.files import cache_dir, expand
+from simtl.files import expand
 
 SHA256 = "10c95ea3eb9a7bb4cb8bddf6feb023250381008177ac162ce169694d05c317de"
 SIZE = 4_126_810
@@ -81,8 +81,9 @@ class YAMNet(AudioEncoder):
         time (batch, patches, 4096), which still know the pitch."""
         with torch.autocast(waves.device.type, enabled=False):
             spectrum = torch.fft.rfft(waves.unfold(1, WINDOW, HOP) * self.window, FFT)
-            power = torch.addcmul(spectrum.real.square(), spectrum.imag, spectrum.imag)
-            mel = (power.sqrt_() @ self.filters).add_(1e-3).log_().clamp_(max=self.loudest)
+            mel = (
+                (power(spectrum).sqrt_() @ self.filters).add_(1e-3).log_().clamp_(max=self.loudest)
+            )
             unmasked = augment(torch.ones_like(mel)).bool()
             mel = mel.where(unmasked, mel.mean((1, 2), keepdim=True))
             # One pass over the whole mel would be cheaper but wrong: the network was trained with
@@ -200,26 +201,18 @@ class TFLite:
 def read_published(path: Path) -> bytes:
     if not path.is_file():
         raise SimtlError(f"{path} does not exist or is not a file: give the path of yamnet.tflite")
-    if not (content := _content(path)):
+    content = path.read_bytes() if path.stat().st_size == SIZE else b""
+    if hashlib.sha256(content).hexdigest() != SHA256:
         raise SimtlError(f"{path} is not Google's YAMNet file, or is damaged: get {ADDRESSES[1]}")
     return content
 
 
 def published() -> Path:
-    path = cache_dir() / "weights" / "yamnet.tflite"
-    if path.is_file() and _content(path):
-        return path  # without the download code, which is slow to import
     try:
-        return download(ADDRESSES, path.name, f"sha256:{SHA256}")
+        return download(ADDRESSES, "yamnet.tflite", f"sha256:{SHA256}")
     except SimtlError as error:
         raise SimtlError(
             "YAMNet could not be downloaded from any of its addresses: use --model builtin-whisper"
             f", which needs only the Hugging Face hub, or get {ADDRESSES[1]} another way and give "
             "it with --encoder-weights (in training, init=builtin-whisper or encoder_weights=)"
         ) from error
-
-
-def _content(path: Path) -> bytes:
-    """Empty unless it is the published file."""
-    content = path.read_bytes() if path.stat().st_size == SIZE else b""
-    return content if hashlib.sha256(content).hexdigest() == SHA256 else b""

@@ -10,7 +10,7 @@ from simtl.encoders import encode_audio, resample_steps
 from simtl.encoders.frames import join_frames
 from tests.encoders.standins import noise
 
-NAMES = ["htsat", "clap", "cnn14", "convnext", "wav2vec2", "hubert", "whisper-tiny"]
+NAMES = ["efficientat", "htsat", "clap", "cnn14", "convnext", "wav2vec2", "hubert", "whisper-tiny"]
 ROUNDING = {"cpu": 1e-4, "cuda": 1e-2}  # a GPU multiplies in TF32
 
 
@@ -82,7 +82,8 @@ def test_batches_change_only_rounding(encoder_named, name, device):
     clip = noise(1.5, encoder.sample_rate)
     clips = [clip, 0.01 * clip[::-1], clip[: len(clip) // 3], clip]
     seeds, sizes = [1, 2, 3, None], []
-    with mock.patch.object(encoder, "window_seconds", 1):
+    short = 0.1 if name == "efficientat" else encoder.shortest_seconds
+    with mock.patch.multiple(encoder, window_seconds=1, spare_seconds=0.2, shortest_seconds=short):
         with mock.patch.object(encoder, "batch_samples", 0):
             alone = list(encode_audio(encoder, clips, seeds))
         with (

@@ -1,0 +1,64 @@
+"""Encoders that can give one of their inner layers, or all of them side by side."""
+
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from simtl.audio.mel import SpecAugment
+from simtl.encoders.base import AudioEncoder
+from simtl.encoders.frames import resample_steps
+from simtl.encoders.weights import fingerprint
+from simtl.errors import SimtlError
+
+MIX = "mix"
+LayerChoice = int | Literal["mix"] | None
+
+
+class LayeredEncoder(AudioEncoder):
+    """A subclass sets `widths` and implements `layers`, in place of `forward`."""
+
+    widths: tuple[int, ...]  # of each layer; none where the output is something else
+    layer: LayerChoice = None
+
+    def layers(self, waves: Tensor, augment: SpecAugment) -> Iterator[Tensor]:
+        """Each layer's (batch, frames, width), computed when it is asked for. Rates may differ."""
+        raise NotImplementedError
+
+    def forward(self, waves: Tensor, augment: SpecAugment) -> Tensor:
+        layers = self.layers(waves, augment)
+        if self.layer is None:
+            return deque(layers, maxlen=1).pop()
+        if isinstance(self.layer, int):
+            return next(islice(layers, self.layer, None))
+        every = list(layers)
+        steps = every[-1].shape[1]
+        return torch.cat([torch.stack([resample_steps(x, steps) for x in xs]) for xs in every], 2)
+
+    @property
+    def layer_widths(self) -> tuple[int, ...]:
+        return self.widths if self.layer == MIX else (self.width,)
+
+
+def choose_layer(encoder: AudioEncoder, layer: LayerChoice) -> None:
+    """Make a new encoder give that layer. As in a list, -1 is the last."""
+    if not isinstance(encoder, LayeredEncoder) or not encoder.widths:
+        raise SimtlError(
+            f"the encoder '{encoder.name}' has no layers to choose from: leave out the layer, "
+            "or choose an encoder that has them, such as efficientat or whisper"
+        )
+    count = len(encoder.widths)
+    if layer == MIX:
+        encoder.layer, encoder.width = layer, sum(encoder.widths)
+    elif type(layer) is int and -count <= layer < count:
+        encoder.layer, encoder.width = layer % count, encoder.widths[layer]
+    else:
+        raise SimtlError(
+            f"the encoder '{encoder.name}' has no layer {layer!r}: "
+            f"choose one from 0 to {count - 1}, or {MIX}"
+        )
+    kind = encoder.fingerprint.rsplit("-", 1)[0]
+    encoder.fingerprint = fingerprint(kind, encoder.fingerprint, {"layer": encoder.layer})
