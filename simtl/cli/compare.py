@@ -10,7 +10,6 @@ import typer
 
 from simtl.cli import options
 from simtl.cli import scores as show
-from simtl.cli.evaluate import empty_predictions
 from simtl.errors import SimtlError
 from simtl.files import expand
 from simtl.progress import note, track
@@ -59,31 +58,33 @@ def compare(
     from simtl import metrics as scoring
     from simtl.evaluation.comparison import System, compare_systems
     from simtl.evaluation.error_report import Captions, audio_under, check_page, save_page
-    from simtl.evaluation.systems import find_predictions
+    from simtl.evaluation.systems import empty_predictions, find_predictions, read_origin
+    from simtl.evaluation.tables import footnotes
     from simtl.manifest.reading import Scan
 
     check_format(form, as_json)
     names, report = show.parse_metrics(metrics), report and check_page(report, overwrite)
-    found, under = find_predictions(systems, split), audio and audio_under(expand(audio))
-    files = [file for system in found for file in system.files]
+    named, under = find_predictions(systems, split), audio and audio_under(expand(audio))
+    files = [file for system in named for file in system.files]
     columns = clip_column, caption_column
     joined = manifest.join(files, references, split, partial, *columns, prediction_column)
     captions = dict(zip(files, joined.predictions, strict=True))
-    scores = {
-        file: scoring.evaluate(captions[file], joined.references, names)
-        for file in track(captions, "Scoring")
-    }
+    scores = {}
+    for file in track(captions, "Scoring"):
+        origin = read_origin(file)
+        scored = scoring.evaluate(captions[file], joined.references, names)
+        scores[file] = scored.made_by(origin.model, origin.warnings)
     first = scores[files[0]]
     comparison = compare_systems(
-        [System(system.name, [scores[file] for file in system.files]) for system in found],
+        [System(system.name, [scores[file] for file in system.files]) for system in named],
         scoring.yardsticks(joined.references, None, list(first.corpus)) if yardsticks else [],
         joined.listed,
     )
     notes = [*joined.notes, *(n for f in captions for n in empty_predictions(f, captions[f]))]
     skipped = {name: why for one in scores.values() for name, why in one.skipped.items()}
     if as_json:
-        context = {**show.context_json(first, joined.listed, notes), "skipped": skipped}
-        print(json.dumps(_as_json(comparison) | context, indent=2))
+        context = show.context_json(first, joined.listed, footnotes(comparison, notes))
+        print(json.dumps(_as_json(comparison) | context | {"skipped": skipped}, indent=2))
     else:
         show_comparison(comparison, form, notes, skipped)
     if report:
@@ -92,7 +93,7 @@ def compare(
             manifest.Clip(Path(locate(name)), tuple(texts), name=name)
             for name, texts in joined.references.items()
         ]
-        shown = [Captions(list(captions[s.files[0]].values()), scores[s.files[0]]) for s in found]
+        shown = [Captions(list(captions[s.files[0]].values()), scores[s.files[0]]) for s in named]
         save_page(report, comparison, clips, shown, notes, overwrite)
 
 
@@ -111,19 +112,19 @@ def show_comparison(
     notes: Sequence[str],
     skipped: Mapping[str, str] | None = None,
 ) -> None:
-    from simtl.evaluation.tables import FORMATS, as_text
+    from simtl.evaluation.tables import FORMATS, as_text, footnotes
 
     if form in FORMATS:
         print(FORMATS[form](comparison, notes), end="")
-        for line in notes if form == "csv" else ():  # a CSV has no place for them
+        for line in footnotes(comparison, notes) if form == "csv" else ():
             note(line)
         return
-    table, legend = as_text(comparison)
+    table, below = as_text(comparison, notes)
     show.print_table(table)
     if comparison.tests:
         print()
         show.print_table(_tests(comparison))
-    show.print_notes([legend, *notes], skipped or {})
+    show.print_notes(below, skipped or {})
 
 
 def _tests(comparison: "Comparison") -> list[list[str]]:

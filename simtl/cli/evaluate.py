@@ -1,5 +1,6 @@
 """`simtl evaluate`: score any system's predictions."""
 
+import io
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,8 +9,7 @@ import typer
 
 from simtl.cli import options
 from simtl.cli.scores import JsonOption, MetricsOption, parse_metrics, show_scores
-from simtl.errors import some_of
-from simtl.files import check_output, refuse_as_output, write_output
+from simtl.files import refuse_as_output
 
 if TYPE_CHECKING:
     from simtl.metrics import Scores
@@ -40,33 +40,33 @@ def evaluate(
     """Score predicted captions against references, with 95% intervals."""
     from simtl import manifest
     from simtl import metrics as scoring
+    from simtl.evaluation import systems
 
     names = parse_metrics(metrics)
     if per_clip:
         refuse_as_output(per_clip, [predictions, references], "--per-clip")
-        per_clip = check_output(per_clip, overwrite, "--per-clip")
+        per_clip = systems.check_predictions(per_clip, overwrite, "--per-clip")
     columns = clip_column, caption_column, prediction_column
     joined = manifest.join([predictions], references, split, partial, *columns)
     [captions] = joined.predictions
+    origin = systems.read_origin(predictions)
     scores = scoring.evaluate(captions, joined.references, names)
+    scores = scores.made_by(origin.model, origin.warnings)
     baselines = (
         scoring.yardsticks(joined.references, None, list(scores.corpus)) if yardsticks else []
     )
-    notes = [*joined.notes, *empty_predictions(predictions, captions)]
+    notes = [*joined.notes, *systems.empty_predictions(predictions, captions)]
     show_scores(scores, as_json, baselines, joined.listed, notes)
     if per_clip:
-        with write_output(per_clip, overwrite) as scratch:
-            _save_per_clip(scratch, captions, scores)
+        systems.save_predictions(per_clip, _per_clip(captions, scores), scores, overwrite)
 
 
-def empty_predictions(path: Path, captions: Mapping[str, str]) -> list[str]:
-    empty = [name for name, caption in captions.items() if not any(map(str.isalnum, caption))]
-    return [f"{path.name}: empty, and scored as such: {some_of(empty)}."] if empty else []
-
-
-def _save_per_clip(path: Path, captions: Mapping[str, str], scores: "Scores") -> None:
-    from simtl.manifest.writing import inert_path, inert_text, save_rows
+def _per_clip(captions: Mapping[str, str], scores: "Scores") -> str:
+    from simtl.manifest.writing import inert_path, inert_text, write_rows
 
     columns = [values.tolist() for values in scores.per_clip.values()]
     rows = zip(map(inert_path, captions), map(inert_text, captions.values()), *columns, strict=True)
-    save_rows([("file_name", "caption_predicted", *scores.per_clip), *rows], path)
+    write_rows(
+        [("file_name", "caption_predicted", *scores.per_clip), *rows], table := io.StringIO()
+    )
+    return table.getvalue()

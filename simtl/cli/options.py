@@ -74,13 +74,10 @@ PredictionColumnOption = Annotated[
 ]
 SplitOption = Annotated[
     str | None,
-    typer.Option(help="The manifest's split. By default, the one where the predictions lie."),
+    typer.Option(help="The manifest's split. By default the predictions' own, or else test."),
 ]
 PartialOption = Annotated[
-    bool,
-    typer.Option(
-        "--partial", "--intersection", help="Score the clips that are there, though some are not."
-    ),
+    bool, typer.Option("--partial", help="Score the clips that are there, though some are not.")
 ]
 
 

@@ -39,13 +39,15 @@ def show_scores(
     """`listed` is how many clips there would be with none missing."""
     from simtl.metrics import METRICS
 
-    intervals = scores.intervals()
+    intervals, remarks = scores.intervals(), list(dict.fromkeys([*scores.warnings, *notes]))
     if as_json:
         result = {
             "scores": scores.corpus,
             "intervals": intervals,
             "yardsticks": {stick.name: _yardstick_json(stick) for stick in yardsticks},
-            **context_json(scores, listed, notes),
+            "model": scores.model,
+            "warnings": scores.warnings,
+            **context_json(scores, listed, remarks),
         }
         print(json.dumps(result, indent=2))
         return
@@ -54,7 +56,7 @@ def show_scores(
         others = (figure(stick.scores.corpus.get(name)) for stick in yardsticks)
         rows.append([METRICS[name].title, figure(value), span(intervals.get(name)), *others])
     print_table(rows)
-    print_notes([*(_legend(stick, scores) for stick in yardsticks), *notes], scores.skipped)
+    print_notes([*(_legend(stick, scores) for stick in yardsticks), *remarks], scores.skipped)
 
 
 def context_json(scores: "Scores", listed: int | None, notes: Sequence[str]) -> dict[str, object]:

@@ -11,7 +11,7 @@ from simtl.cli.compare import ReportOption
 from simtl.cli.failures import Failures
 from simtl.cli.scores import JsonOption, MetricsOption, parse_metrics, show_scores
 from simtl.errors import SimtlError
-from simtl.files import check_output, refuse_as_output, save_output
+from simtl.files import refuse_as_output
 from simtl.progress import note, printable
 
 if TYPE_CHECKING:
@@ -43,6 +43,7 @@ def test(
 ) -> None:
     """Caption a manifest's held-out clips and score the captions."""
     from simtl.evaluation.error_report import check_page
+    from simtl.evaluation.systems import check_predictions
 
     names, decoding, models = (
         parse_metrics(metrics),
@@ -51,7 +52,7 @@ def test(
     )
     if output:
         refuse_as_output(output, [manifest])
-        output = check_output(output, overwrite)
+        output = check_predictions(output, overwrite)
     page = page and check_page(page, overwrite)
 
     from simtl.captioning import load  # after the checks, as it imports torch
@@ -72,7 +73,7 @@ def test(
     failures = Failures()
     show_report(report, failures, as_json, partial=partial)
     if output:
-        save_output(output, report.as_csv(), overwrite)
+        report.save_predictions(output, overwrite)
     if page:
         _save_page(page, report, models, overwrite)
     raise typer.Exit(failures.status)

@@ -41,6 +41,8 @@ class Row:
     seed_deviations: dict[str, float] = field(default_factory=dict)
     differences: dict[str, Gain] = field(default_factory=dict)  # from the baseline
     gap: dict[str, float] = field(default_factory=dict)
+    models: list[str] = field(default_factory=list)  # their checksums, where those are known
+    warnings: list[str] = field(default_factory=list)
 
     def differs(self, metric: str) -> bool:
         return metric in self.differences and self.differences[metric].corrected_p_value < LEVEL
@@ -63,10 +65,18 @@ class Comparison:
     def tests(self) -> int:
         return sum(len(row.differences) for row in self.rows)
 
-    def best(self, metric: str) -> float | None:
-        if metric in UNRANKED or len(self.rows) < 2:
+    @property
+    def warnings(self) -> dict[str, list[str]]:
+        """Each warning, with the names of the rows that it is about."""
+        texts = (warning for row in self.rows for warning in row.warnings)
+        return {text: [row.name for row in self.rows if text in row.warnings] for text in texts}
+
+    def best(self, metric: str, digits: int) -> float | None:
+        """Rounded, since scores that print alike are tied. Where all are tied, none is best."""
+        scores = {round(row.scores[metric], digits) for row in self.rows}
+        if metric in UNRANKED or len(scores) < 2:
             return None
-        return (min if metric in LOWER_IS_BETTER else max)(row.scores[metric] for row in self.rows)
+        return min(scores) if metric in LOWER_IS_BETTER else max(scores)
 
 
 def compare_systems(
@@ -85,9 +95,9 @@ def compare_systems(
     ]
     # The least p-value is 1 / swaps, which must stay well below the level once it is corrected.
     swaps = min(max(RESAMPLES, round(4 * len(paired) * len(tested) / LEVEL)), MOST_SWAPS)
-    found = [_differences(baseline, system, tested, swaps) for _, system in paired]
-    corrected = iter(holm([gain.p_value for gains in found for gain in gains]))
-    for (row, _), gains in zip(paired, found, strict=True):
+    by_system = [_differences(baseline, system, tested, swaps) for _, system in paired]
+    corrected = iter(holm([gain.p_value for gains in by_system for gain in gains]))
+    for (row, _), gains in zip(paired, by_system, strict=True):
         for name, gain in zip(tested, gains, strict=True):
             row.differences[name] = Gain(**asdict(gain), corrected_p_value=next(corrected))
     below = [Row(f"{y.name} caption", 1, len(y.scores.clips), y.scores.corpus) for y in yardsticks]
@@ -122,4 +132,6 @@ def _row(system: System, metrics: Sequence[str], tested: Sequence[str]) -> Row:
         dict(zip(tested, intervals(_over_seeds(system.runs, tested)), strict=True)),
         {name: statistics.stdev(values) for name, values in by_seed.items() if len(values) > 1},
         gap=dict(system.gap),
+        models=[run.model for run in system.runs if run.model],
+        warnings=list(dict.fromkeys(warning for run in system.runs for warning in run.warnings)),
     )

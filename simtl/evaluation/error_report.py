@@ -44,8 +44,8 @@ def audio_under(folder: Path) -> Callable[[str], Path]:
     index = NameIndex((file.relative_to(folder).as_posix(), ()) for file in files)
 
     def locate(name: str) -> Path:
-        found = index.find(name)[1]
-        return files[min(found)] if len(found) == 1 else folder / name
+        matches = index.find(name)[1]
+        return files[min(matches)] if len(matches) == 1 else folder / name
 
     return locate
 
@@ -63,12 +63,12 @@ def save_page(
 
     analyser = Analyser([clip.captions for clip in clips])
     metrics = [m for m in comparison.metrics if m not in UNRANKED] or comparison.metrics
-    table, legend = as_text(comparison)
+    table, below = as_text(comparison, notes)
     folder = path.resolve().parent
     protect(clip.path for clip in clips)
     data = {
         "table": table,
-        "notes": [legend, *notes],
+        "notes": below,
         "metrics": [{"title": METRICS[m].title, "lower": m in LOWER_IS_BETTER} for m in metrics],
         "headline": metrics.index(comparison.headline),
         "referenceLength": analyser.mean_length,

@@ -39,6 +39,7 @@ class Style:
     bold: str = "{}"
     spread: str = " ± {}"
     mark: str = "†"
+    warned: str = " ‡"
     no_mark: str = ""  # keeps the digits of a column in line
 
 
@@ -50,14 +51,15 @@ def cells(comparison: Comparison, style: Style) -> list[list[str]]:
     titles = [METRICS[metric].title for metric in comparison.metrics]
     titles += [GAP_COLUMNS[name] for name in extras]
     table = [[style.escape(name) for name in ("System", *counts, *titles)]]
+    best = {metric: comparison.best(metric, style.digits) for metric in comparison.metrics}
     for place, row in enumerate(rows):
         competes = place < len(comparison.rows)
         table.append(
             [
-                style.escape(printable(row.name)),
+                style.escape(printable(row.name)) + style.warned * bool(row.warnings),
                 *(f"{getattr(row, name):,}" if competes else "" for name in counts),
                 *(
-                    _cell(row, metric, comparison.best(metric) if competes else None, style)
+                    _cell(row, metric, best[metric] if competes else None, style)
                     for metric in comparison.metrics
                 ),
                 *(f"{row.gap[name]:.3f}" if name in row.gap else "" for name in extras),
@@ -94,10 +96,17 @@ def legend(comparison: Comparison, style: Style) -> str:
     return " ".join([text, *(YARDSTICKS[row.name] for row in comparison.yardsticks)])
 
 
-def as_text(comparison: Comparison) -> tuple[list[list[str]], str]:
-    """The cells and the legend, for a terminal."""
+def footnotes(comparison: Comparison, notes: Sequence[str]) -> list[str]:
+    """The rows' warnings, and then those `notes` that say something else."""
+    warnings = comparison.warnings
+    marked = [f"‡ {', '.join(names)}: {warning}" for warning, names in warnings.items()]
+    return marked + [note for note in notes if note not in warnings]
+
+
+def as_text(comparison: Comparison, notes: Sequence[str]) -> tuple[list[list[str]], list[str]]:
+    """The cells and the lines below them, for a terminal or a page."""
     style = Style(str, digits=4, mark="*", no_mark=" ")
-    return cells(comparison, style), legend(comparison, style)
+    return cells(comparison, style), [legend(comparison, style), *footnotes(comparison, notes)]
 
 
 def as_markdown(comparison: Comparison, notes: Sequence[str]) -> str:
@@ -105,23 +114,28 @@ def as_markdown(comparison: Comparison, notes: Sequence[str]) -> str:
     header, *body = cells(comparison, style)
     alignment = [":--", *["--:"] * (len(header) - 1)]
     lines = [f"| {' | '.join(line)} |" for line in (header, alignment, *body)]
-    remarks = [f"- {_markdown(printable(note))}" for note in notes]
+    remarks = [f"- {_markdown(printable(note))}" for note in footnotes(comparison, notes)]
     return "\n".join([*lines, "", legend(comparison, style), "", *remarks]).rstrip() + "\n"
 
 
 def as_latex(comparison: Comparison, notes: Sequence[str]) -> str:
     style = Style(_latex, bold=r"\textbf{{{}}}", spread=r"\,{{\tiny$\pm${}}}", mark=r"$^\dagger$")
+    style = replace(style, warned=r"$^\ddagger$")
+    caption = legend(comparison, style)
+    for warning, names in comparison.warnings.items():  # only the comments list the clips
+        brief = f"{', '.join(names)}: {warning.partition(' (')[0].rstrip('.')}."
+        caption += f" {style.warned}{_latex(printable(brief))}"
     # A mark hangs into the gap between columns, so that the digits stay in line.
     table = cells(comparison, replace(style, mark=rf"\rlap{{{style.mark}}}"))
     header, *body = (f"  {' & '.join(line)} \\\\" for line in table)
     systems, yardsticks = body[: len(comparison.rows)], body[len(comparison.rows) :]
     lines = [
         r"% Needs \usepackage{booktabs}. With graphicx too, a table that is too wide shrinks.",
-        *(f"% {printable(note)}" for note in notes),
+        *(f"% {printable(note)}" for note in footnotes(comparison, notes)),
         r"\begin{table*}",
         r"\centering",
         r"\setlength{\belowcaptionskip}{4pt}",
-        rf"\caption{{{legend(comparison, style)}}}",
+        rf"\caption{{{caption}}}",
         r"\providecommand{\resizebox}[3]{#3}",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{l{'r' * (len(table[0]) - 1)}}}",
@@ -135,9 +149,10 @@ def as_latex(comparison: Comparison, notes: Sequence[str]) -> str:
 
 
 def as_csv(comparison: Comparison, notes: Sequence[str] = ()) -> str:
-    """Every figure in full: the scores first, then each one's interval and test."""
+    """Every figure in full: the scores, then their intervals and tests, then the warnings."""
     records = [_record(row, comparison.metrics) for row in comparison.rows + comparison.yardsticks]
     columns = list(dict.fromkeys(name for record in records for name in record))
+    columns.sort(key=lambda name: name in ("models", "warnings"))
     table = io.StringIO()
     write_rows(
         [columns, *([record.get(name, "") for name in columns] for record in records)], table
@@ -157,7 +172,7 @@ def _cell(row: Row, metric: str, best: float | None, style: Style) -> str:
         return ""
     number = f"{{:,.{0 if metric in UNRANKED else style.digits}f}}".format
     text = number(row.scores[metric])
-    if best is not None and text == number(best):  # scores that print alike are both the best
+    if round(row.scores[metric], style.digits) == best:
         text = style.bold.format(text)
     if metric in row.seed_deviations:
         text += style.spread.format(number(row.seed_deviations[metric]))
@@ -175,7 +190,8 @@ def _record(row: Row, metrics: Sequence[str]) -> dict[str, object]:
         names = ("gain", "gain_low", "gain_high", "p", "p_corrected")
         values = (gain.value, *gain.interval, gain.p_value, gain.corrected_p_value)
         record |= {f"{metric}_{name}": value for name, value in zip(names, values, strict=True)}
-    return record
+    texts = {"models": " ".join(row.models), "warnings": "; ".join(row.warnings)}
+    return record | {name: inert_text(text) for name, text in texts.items() if text}
 
 
 def _markdown(text: str) -> str:

@@ -15,6 +15,7 @@ from simtl.captioning.generator import Generator
 from simtl.data.seen import Seen
 from simtl.encoders import EXTRA_CAPTION_DATA, HEARD_AUDIOCAPS, FeatureCache
 from simtl.errors import SimtlError, some_of
+from simtl.evaluation import systems
 from simtl.files import save_text
 from simtl.manifest import SPLITS, Clip, read_manifest, write_predictions
 from simtl.manifest.columns import ClipTable
@@ -31,23 +32,21 @@ class Report:
     scores: Scores
     yardsticks: list[Yardstick]
     listed: int  # clips asked for, with or without usable audio
-    notes: list[str]  # what a reader of the scores must know
+    notes: list[str]  # all that a reader must know: the scores' warnings, and what was left out
     errors: list[SimtlError]  # files that are there but cannot be used
 
     @property
     def predictions(self) -> list[tuple[str, str]]:
         return [(clip.name, text) for clip, text in zip(self.clips, self.captions, strict=True)]
 
-    def as_csv(self) -> str:
-        return predictions_csv(self.predictions)
-
-    def save_predictions(self, path: Path) -> None:
-        save_text(path, self.as_csv())
+    def save_predictions(self, path: Path, overwrite: bool = True) -> None:
+        """DCASE's CSV, with the model's checksum and the warnings in a file beside it."""
+        systems.save_predictions(path, predictions_csv(self.predictions), self.scores, overwrite)
 
     def save_scores(self, path: Path) -> None:
-        counts = {"clips": len(self.clips), "clips_listed": self.listed}
-        record = {"scores": self.scores.corpus, **counts, "notes": self.notes}
-        save_text(path, json.dumps(record, indent=2) + "\n")
+        scores, counts = self.scores, {"clips": len(self.clips), "clips_listed": self.listed}
+        origin = {"model": scores.model, "warnings": scores.warnings, "notes": self.notes}
+        save_text(path, json.dumps({"scores": scores.corpus, **counts, **origin}, indent=2) + "\n")
 
 
 def score_manifest(
@@ -95,18 +94,13 @@ def score_clips(
         raise SimtlError(f"none of the {len(clips)} clips has usable audio. {cause}")
     captions = caption_cached(captioner.generator, cache, track(good, "Captioning"))
     references = [clip.captions for clip in good]
-    notes = _caveats(captioner, good)
+    model = "+".join(checkpoint.checksum for checkpoint in captioner.checkpoints)
+    scores = evaluate(captions, references, metrics).made_by(model, _caveats(captioner, good))
+    notes = list(scores.warnings)
     if missing:
         notes.append(f"no audio for {len(missing)}: {some_of([clip.name for clip in missing])}")
-    return Report(
-        good,
-        captions,
-        evaluate(captions, references, metrics),
-        yardsticks(references),
-        len(clips),
-        notes,
-        list(bad.values()),
-    )
+    errors = list(bad.values())
+    return Report(good, captions, scores, yardsticks(references), len(clips), notes, errors)
 
 
 def predictions_csv(predictions: Iterable[tuple[str, str]]) -> str:

@@ -5,7 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from simtl.errors import SimtlError, counted, some_of
-from simtl.manifest.caption_files import Reference, predictions_in, references_in
+from simtl.manifest.caption_files import (
+    ASK,
+    Reference,
+    named_predictions,
+    prediction_columns,
+    predictions_in,
+    references_in,
+)
 from simtl.manifest.columns import ClipTable
 from simtl.manifest.names import NameIndex
 from simtl.manifest.table import column_name, no_such_column
@@ -25,15 +32,15 @@ def join(
     prediction_files: Sequence[Path],
     reference_file: Path,
     split: str | None = None,
-    intersection: bool = False,
+    partial: bool = False,
     clip_column: str | None = None,
     caption_column: str | None = None,
     prediction_column: str | None = None,
 ) -> Joined:
-    """Clips on one side only are an error, unless `intersection` is asked for.
+    """Clips on one side only are an error, unless a `partial` score is asked for.
 
-    If the predictions lie in one split of a manifest, that split is the one scored. A named clip
-    or prediction column is used in each file that has it, and one must.
+    One split of a manifest is scored: by default the predictions' own, or the test split if they
+    span several. A named clip or prediction column is used in each file that has it, and one must.
     """
     tables = [ClipTable(path, clip_column) for path in prediction_files]
     truth = ClipTable(reference_file, clip_column, caption_column)
@@ -42,13 +49,14 @@ def join(
     wanted = [column_name(prediction_column)] if prediction_column else []
     if wanted and not any(table.table.first_of(wanted) for table in tables):
         raise no_such_column(tables[0].table, wanted, "--prediction-column")
-    systems = [predictions_in(table, prediction_column, caption_column) for table in tables]
-    references = references_in(truth)
-    notes = []
-    if split is None and (split := _only_split(systems, references)):
-        notes.append(f"Scored on the {split} split, where all the predictions lie.")
-    if split is not None:
-        references = _in_split(references, split, truth)
+    columns = [prediction_columns(table, prediction_column, caption_column) for table in tables]
+    for table, predicted in zip(tables, columns, strict=True):
+        if table.path.samefile(truth.path):
+            _set_apart(predicted, truth)
+    systems = list(map(predictions_in, tables, columns))
+    references, notes = references_in(truth), list[str]()
+    if split is not None or len({clip.split for clip in references}) > 1:
+        systems, references, notes = _one_split(systems, references, split, truth)
 
     matched = []
     for path, predictions in zip(prediction_files, systems, strict=True):
@@ -56,18 +64,21 @@ def join(
         missing = [clip.name for clip in references if clip.name not in captions]
         gaps = [f"no prediction for {_counted(missing)}"] if missing else []
         gaps += [f"no reference for {_counted(unmatched)}"] if unmatched else []
-        if gaps and not (intersection and captions):
-            fix = (
-                "add --partial (or --intersection) to score the rest"
-                if captions
-                else "check both files' names"
-            )
+        if gaps and not (partial and captions):
+            fix = "add --partial to score the rest" if captions else "check both files' names"
             raise SimtlError(f"{path} against {reference_file}: {'; '.join(gaps)}; {fix}")
         notes += [f"{path.name}: {gap}." for gap in gaps]
         matched.append(captions)
     shared = {c.name: c.captions for c in references if all(c.name in one for one in matched)}
     if not shared:
         raise SimtlError(f"no clip of {reference_file} is in every file: compare fewer systems")
+    for table, predicted, captions in zip(tables, columns, matched, strict=True):
+        copied = all(" ".join(captions[name].split()) in texts for name, texts in shared.items())
+        if copied and not named_predictions(table, prediction_column):
+            raise SimtlError(
+                f"{table.path}: every {predicted[0]} is one of its clip's references in "
+                f"{truth.path}, word for word: {ASK}"
+            )
     predictions_by_file = [{name: captions[name] for name in shared} for captions in matched]
     return Joined(predictions_by_file, shared, len(references), notes)
 
@@ -76,13 +87,46 @@ def _index(references: Sequence[Reference]) -> NameIndex:
     return NameIndex((clip.name, clip.aliases) for clip in references)
 
 
-def _only_split(systems: list[dict[str, str]], references: list[Reference]) -> str | None:
-    if len({clip.split for clip in references}) < 2:
-        return None
+def _set_apart(predicted: Sequence[str], truth: ClipTable) -> None:
+    """Where one file holds both, the predictions' column is not among the references."""
+    others = [column for column in truth.caption_columns if column not in predicted]
+    if truth.caption_columns and not others:
+        raise SimtlError(
+            f"{truth.path}: {predicted[0]} cannot be both the predictions and the references: "
+            "name two different columns with --prediction-column and --caption-column"
+        )
+    truth.caption_columns = others
+
+
+def _one_split(
+    systems: list[dict[str, str]], references: list[Reference], split: str | None, truth: ClipTable
+) -> tuple[list[dict[str, str]], list[Reference], list[str]]:
+    """The predictions and references of the split to score, and a note of any choice made."""
     index = _index(references)
-    found = (index.find(name)[1] for predictions in systems for name in predictions)
-    splits = {references[min(clips)].split for clips in found if len(clips) == 1}
-    return splits.pop() if len(splits) == 1 else None
+    homes = {  # the splits that each predicted name may lie in
+        name: {references[clip].split for clip in index.find(name)[1]}
+        for name in set().union(*systems)
+    }
+    predicted = set[str | None]().union(*(home for home in homes.values() if len(home) == 1))
+    notes = []
+    if split is None and len(predicted) > 1:
+        if not (split := next((name for name in ("test", "val") if name in predicted), None)):
+            splits = some_of(sorted(filter(None, predicted)))
+            raise SimtlError(
+                f"the predictions lie in several splits of {truth.path} ({splits}): "
+                "choose one with --split"
+            )
+    elif split is None and (split := next(iter(predicted), None)):
+        notes.append(f"Scored on the {split} split, where all the predictions lie.")
+    if split is None:
+        return systems, references, notes
+    references = _in_split(references, split, truth)
+    split = references[0].split
+    if others := {name for name, home in homes.items() if home and split not in home}:
+        left_out = f"the predictions for {counted(len(others), 'clip')} of other splits"
+        notes.append(f"Scored on the {split} split, without {left_out}.")
+    kept = [{name: system[name] for name in system if name not in others} for system in systems]
+    return kept, references, notes
 
 
 def _in_split(references: list[Reference], split: str, table: ClipTable) -> list[Reference]:
@@ -99,11 +143,11 @@ def _match(
 ) -> tuple[dict[str, str], list[str]]:
     """Captions by the references' names, and the predicted names that have no reference."""
     index = _index(references)
-    found = {name: index.find(name) for name in predictions}
+    closest = {name: index.find(name) for name in predictions}
     claimed: dict[int, str] = {}
     unmatched = []
-    for name in sorted(found, key=lambda name: found[name][0]):  # closer matches claim first
-        distance, clips = found[name]
+    for name in sorted(closest, key=lambda name: closest[name][0]):  # closer matches claim first
+        distance, clips = closest[name]
         if len(clips) > 1:
             options = some_of([references[clip].name for clip in sorted(clips)])
             raise SimtlError(
@@ -111,7 +155,7 @@ def _match(
                 "give more of its path, or choose a split with --split"
             )
         claimant = claimed.setdefault(min(clips), name) if clips else None
-        if claimant is None or found[claimant][0] < distance:
+        if claimant is None or closest[claimant][0] < distance:
             unmatched.append(name)
         elif predictions[claimant] != predictions[name]:
             raise SimtlError(

@@ -8,6 +8,7 @@ from simtl.metrics.ngrams import LONGEST, Grams, Ngrams, is_among
 
 SIGMA = 6.0  # of the length penalty, in words
 SCALE = 10.0
+LEAST_KEPT = 0.4  # of a score, after the length penalty; people's captions keep 0.7 or more
 
 
 def cider_d(ngrams: Ngrams) -> Measure:
@@ -71,6 +72,18 @@ def _weigh(ngrams: Ngrams, order: int) -> tuple[Floats, Floats]:
 def length_penalty(candidate: Integers, reference: Integers) -> Floats:
     penalty: Floats = np.exp(-((candidate - reference) ** 2) / (2 * SIGMA**2))
     return penalty
+
+
+def length_warnings(ngrams: Ngrams) -> list[str]:
+    """A sentence, if CIDEr-D says more about the captions' length than about their words."""
+    captions, references = ngrams.candidates.lengths, ngrams.references.lengths
+    kept = length_penalty(captions[ngrams.clip_of], references).mean()
+    if kept >= LEAST_KEPT:
+        return []
+    return [
+        f"CIDEr-D's length penalty takes {1 - kept:.0%} of the score: the captions have "
+        f"{captions.mean():.1f} words on average, and the references {references.mean():.1f}"
+    ]
 
 
 def _sums(index: Integers, values: Floats, length: int) -> Floats:

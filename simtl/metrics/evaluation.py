@@ -1,8 +1,8 @@
 """`evaluate`: captions in, every requested score out."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from simtl.errors import SimtlError
 from simtl.metrics.captions import (
@@ -12,6 +12,7 @@ from simtl.metrics.captions import (
     tokenised_references,
 )
 from simtl.metrics.catalogue import METRICS, Scorer, cannot_run, runnable
+from simtl.metrics.cider import length_warnings
 from simtl.metrics.intervals import Difference, differences, intervals
 from simtl.metrics.measure import Floats, Measure
 
@@ -23,6 +24,11 @@ class Scores:
     clips: list[Hashable] = field(repr=False)  # the references' keys or positions
     skipped: dict[str, str]  # each metric that could not run, with the reason and the fix
     measures: dict[str, Measure] = field(repr=False)
+    warnings: list[str] = field(default_factory=list)  # shown wherever the scores are
+    model: str | None = None  # the checksum of the model that wrote the captions
+
+    def made_by(self, model: str | None, warnings: Sequence[str]) -> Self:
+        return replace(self, model=model, warnings=list(dict.fromkeys([*warnings, *self.warnings])))
 
     def __iter__(self) -> Iterator[Any]:
         """So that `corpus, per_clip = evaluate(...)` works."""
@@ -57,7 +63,9 @@ def evaluate(
         measures, skipped = {name: _measure(scorer, name) for name in runnable(metrics)}, {}
     corpus = {name: measure.corpus for name, measure in measures.items()}
     per_clip = {name: measure.per_clip for name, measure in measures.items()}
-    return Scores(corpus, per_clip, list(by_clip), skipped, measures)
+    penalised = measures.keys() & {"cider_d", "spider", "spider_fl"}
+    warnings = length_warnings(scorer.ngrams) if penalised else []
+    return Scores(corpus, per_clip, list(by_clip), skipped, measures, warnings)
 
 
 def compare(first: Scores, second: Scores) -> dict[str, Difference]:
@@ -65,8 +73,8 @@ def compare(first: Scores, second: Scores) -> dict[str, Difference]:
     if first.clips != second.clips:
         raise SimtlError("a paired test needs both systems scored against the same references")
     names = [name for name in first.resamplable if name in second.measures]
-    found = differences([first.measures[n] for n in names], [second.measures[n] for n in names])
-    return dict(zip(names, found, strict=True))
+    leads = differences([first.measures[n] for n in names], [second.measures[n] for n in names])
+    return dict(zip(names, leads, strict=True))
 
 
 def _measure(scorer: Scorer, name: str) -> Measure:

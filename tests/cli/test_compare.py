@@ -4,7 +4,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from simtl.evaluation.systems import short_names
 
@@ -57,6 +59,8 @@ def test_a_system_that_lacks_clips_needs_partial_and_the_table_says_so(cli):
     [
         ("absent.csv p.csv r.csv", "absent.csv does not exist"),
         ("runs p.csv r.csv", "runs holds no predictions"),
+        ("A=mute.csv A=p.csv r.csv", "mute.csv and p.csv are both called A"),
+        ("p=mute.csv p.csv r.csv", "both called p"),
         ("mute.csv p.csv r.csv --format pdf", "no format 'pdf'"),
         ("mute.csv p.csv r.csv --format csv --json", "choose one"),
         ("mute.csv p.csv r.csv --report r.csv --overwrite", ".html"),
@@ -68,9 +72,56 @@ def test_a_mistake_gets_one_line(cli, arguments, cause):
     assert cause in result.err
 
 
+LEAK = "not held out: the model was trained on 1 of these clips (dog.wav)"
+
+
+def old_run(scored, present):
+    """A folder as 0.3.0 left it, with the checksums of the scored model and of the present one."""
+    Path("runs/lr=1/run.json").write_text(json.dumps({"scored": scored}))
+    Path("runs/lr=1/scores.json").write_text(json.dumps({"notes": [LEAK]}))
+    Path("runs/lr=1/model").mkdir()
+    header = {"simtl": json.dumps({"sha256": present})}
+    save_file({"w": np.zeros(1)}, "runs/lr=1/model/model.safetensors", header)
+    return "runs/lr=1"
+
+
+@pytest.mark.parametrize(
+    ("option", "mark", "warning"),
+    [
+        ("--format=text", "lr=1 ‡ ", f"‡ lr=1: {LEAK}"),
+        ("--format=markdown", "| lr=1 ‡ |", f"- ‡ lr=1: {LEAK}"),
+        ("--format=latex", r"lr=1$^\ddagger$ &", "trained on 1 of these clips.}"),
+        ("--format=csv", ",models,warnings\n", f",abc,{LEAK}\n"),
+        ("--json", f'"warnings": [\n        "{LEAK}"', f"lr=1: {LEAK}"),
+    ],
+)
+def test_a_runs_warning_is_in_every_format(cli, option, mark, warning):
+    out = cli("compare", "mute.csv", old_run("abc", "abc"), "r.csv", option, "--report=r.html").out
+    assert mark in out and warning in out
+    assert f"lr=1: {LEAK}" in Path("r.html").read_text()
+
+
+def test_a_runs_predictions_must_be_its_present_models(cli):
+    result = cli("compare", "mute.csv", run := old_run("abc", "def"), "r.csv")
+    assert (result.status, result.out) == (1, "")
+    assert "from an earlier model" in result.err and "simtl test" in result.err
+    by_file = cli("evaluate", f"{run}/predictions.csv", "r.csv")
+    assert by_file.status == 0 and "not from the model that is now in" in by_file.out
+
+
+def test_captions_of_another_length_than_the_references_are_marked(cli):
+    rain, dog = "rain falls on a roof " * 5, "a dog barks " * 5
+    Path("long.csv").write_text(f"{HEADER}rain.wav,{rain}\ndog.wav,{dog}\n")
+    warning = "length penalty takes 93% of the score: the captions have 20.0 words"
+    assert warning in cli("evaluate", "long.csv", "r.csv").out
+    assert f"‡ long: CIDEr-D's {warning}" in cli("compare", "p.csv", "long.csv", "r.csv").out
+    assert "penalty" not in cli("evaluate", "long.csv", "r.csv", "--metrics=bleu_1").out
+
+
 def test_a_table_and_a_report_need_no_torch():
     program = "import atexit, sys; atexit.register(lambda: print('torch' in sys.modules))\n"
     command = [sys.executable, "-c", program + "import simtl.__main__", "compare", "mute.csv"]
+    command.append(old_run("abc", "abc"))
     result = subprocess.run(
         [*command, "p.csv", "r.csv", "--report=r.html"], capture_output=True, env=os.environ
     )

@@ -44,7 +44,7 @@ def test_two_plain_files_are_scored_offline_and_without_torch():
 def test_the_table_gives_the_clip_count_the_yardsticks_and_the_fixes(cli):
     Path("r.csv").write_text(REFERENCES + "gone\x1b[2J.wav,wind,a gust\n")
     assert "no prediction for 1 clip" in cli("evaluate", "p.csv", "r.csv").err
-    out = cli("evaluate", "p.csv", "r.csv", "--intersection", "--yardsticks").out
+    out = cli("evaluate", "p.csv", "r.csv", "--partial", "--yardsticks").out
     assert out.split()[:9] == "2 of 3 clips score 95% interval constant human".split()  # noqa: SIM905
     assert "gone\\x1b[2J.wav" in out
     assert "No METEOR: SIMTL_JAVA" in out

@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 
 from simtl.audio import read_audio, write_audio
+from simtl.checkpoint import load_checkpoint
 from simtl.manifest import read_manifest, read_predictions, write_manifest
 
 
@@ -66,6 +67,23 @@ def test_without_splits_only_clips_that_training_did_not_use_are_scored(score, c
 def test_a_score_on_training_clips_says_so(score, clips):
     _, report = score([replace(clip, split="test") for clip in clips])
     assert "trained on 12 of these clips" in report["notes"][0]
+
+
+def test_predictions_carry_their_model_and_warnings(score, clips, cli, toy_model, tmp_path):
+    _, tested = score([replace(c, split="test") for c in clips], "-o", saved := tmp_path / "p.csv")
+    assert saved.read_text().startswith("file_name,caption_predicted\n")
+
+    def scored_again():
+        return json.loads(
+            cli("evaluate", saved, tmp_path / "m.csv", "--metrics=cider", "--json").out
+        )
+
+    assert scored_again()["model"] == tested["model"] == load_checkpoint(toy_model).checksum
+    assert "trained on 12 of these clips" in tested["warnings"][0]
+    saved.write_bytes(saved.read_bytes().replace(b"\n", b"\r\n"))
+    assert scored_again()["warnings"] == tested["warnings"]
+    saved.write_text(saved.read_text().replace("hums", "drones"))
+    assert "p.csv has changed since" in scored_again()["warnings"][-1]
 
 
 def test_an_absent_split_is_named(score, clips):

@@ -74,6 +74,11 @@ def test_markdown_has_the_best_in_bold_and_the_marks(comparison):
     ]
 
 
+def test_where_all_are_tied_none_is_bold():
+    tied = [System(str(n), [scores(cider_d=np.full(3, n * 1e-6))]) for n in range(5)]
+    assert "**" not in as_markdown(compare_systems(tied), [])
+
+
 def test_csv_has_every_figure_and_runs_no_formula(comparison):
     first, better, same = csv.DictReader(as_csv(comparison).splitlines())
     assert (first["system"], first["cider_d_gain"], better["system"]) == (AWKWARD, "", " =better")
@@ -84,6 +89,7 @@ def test_csv_has_every_figure_and_runs_no_formula(comparison):
 def test_latex_compiles_with_any_name(comparison, tmp_path, packages):
     if not shutil.which("pdflatex"):
         pytest.skip("needs pdflatex")
+    comparison.rows[0].warnings.append(AWKWARD)
     table = as_latex(comparison, ["a note\n\\undefined"])
     assert r"=better & \textbf{0.500}\rlap{$^\dagger$} & 0.500\rlap{$^\dagger$} \\" in table
     head = rf"\documentclass{{article}}\usepackage{{{packages}}}\begin{{document}}"

@@ -115,9 +115,9 @@ def test_what_cannot_be_joined_is_named(predictions, references, message, pairs)
         pairs(predictions, references)
 
 
-def test_the_intersection_never_shifts_captions(pairs):
+def test_a_partial_join_never_shifts_captions(pairs):
     predictions = HEADER + "cat.wav,meow\nother/rain.wav,dry\nrain.wav,wet\n"
-    assert pairs(predictions, REFERENCES, intersection=True) == JOINED[1:]
+    assert pairs(predictions, REFERENCES, partial=True) == JOINED[1:]
 
 
 def test_five_rows_per_clip_are_one_clip(shared):
@@ -129,5 +129,65 @@ def test_five_rows_per_clip_are_one_clip(shared):
 def test_a_split_is_asked_for_by_what_its_name_means_in_that_file(pairs, name):
     rows = "".join(f"{split}.wav,in {split},{split}\n" for split in ("train", name, "test"))
     everything = HEADER + "".join(f"{split}.wav,x\n" for split in ("train", name, "test"))
-    scored = pairs(everything, "path,caption,split\n" + rows, split=name, intersection=True)
+    scored = pairs(everything, "path,caption,split\n" + rows, split=name)
     assert scored == [("x", [f"in {name}"])]
+
+
+WHOLE = HEADER + "train/dog.wav,memorised\ntest/dog.wav,woof\ntest/rain.wav,wet\n"
+
+
+@pytest.mark.parametrize("split", [None, "test"])
+def test_of_a_whole_manifests_predictions_the_test_split_is_scored(pairs, tmp_path, split):
+    assert pairs(WHOLE, SPLIT, split=split) == [("woof", ["a dog"]), ("wet", ["rain"])]
+    [note] = join([tmp_path / "p"], tmp_path / "r", split).notes
+    assert "on the test split, without the predictions for 1 clip of other splits" in note
+
+
+def test_splits_of_unknown_meaning_are_never_scored_together(pairs):
+    with pytest.raises(SimtlError, match=r"several splits of .* \(a, b\): choose one with --split"):
+        pairs(WHOLE, SPLIT.replace(",train", ",a").replace(",test", ",b"))
+
+
+def both(tmp_path, reference, prediction, **more):
+    """A file with references and predictions, and a copy of it."""
+    rows = [("a dog barks twice", "a dog is barking"), ("rain falls on a roof", "a man is talking")]
+    records = [
+        {"file_name": f"{n}.wav", reference: truth, prediction: guess, **more}
+        for n, (truth, guess) in enumerate(rows)
+    ]
+    for name in ("f.jsonl", "copy.jsonl"):
+        (tmp_path / name).write_text(lines(records))
+    return [tmp_path / "f.jsonl"]
+
+
+@pytest.mark.parametrize("references", ["f.jsonl", "copy.jsonl"])
+@pytest.mark.parametrize(
+    ("columns", "options"),
+    [
+        (("caption", "model_output"), {}),
+        (("reference", "model_output"), {}),
+        (("references", "caption"), {}),
+        (("caption", "ours"), {"prediction_column": "ours"}),
+        (("truth", "caption"), {"caption_column": "truth"}),
+    ],
+)
+def test_a_file_with_both_gives_each_its_own_column(tmp_path, references, columns, options):
+    files = both(tmp_path, *columns, prompt="Describe the sound in words")
+    joined = join(files, tmp_path / references, **options)
+    assert joined.predictions == [{"0.wav": "a dog is barking", "1.wav": "a man is talking"}]
+    assert joined.references["0.wav"] == ["a dog barks twice"]
+
+
+@pytest.mark.parametrize("references", ["f.jsonl", "copy.jsonl"])
+@pytest.mark.parametrize("other", ["ours", "output", "text", "caption"])
+def test_references_are_never_scored_against_themselves(tmp_path, references, other):
+    with pytest.raises(SimtlError, match="--prediction-column"):
+        join(both(tmp_path, "caption", other), tmp_path / references)
+
+
+def test_a_column_that_is_scored_is_not_among_its_references(tmp_path):
+    files = both(tmp_path, "caption_1", "caption_2")
+    joined = join(files, files[0], prediction_column="caption_2")
+    assert joined.references == {"0.wav": ["a dog barks twice"], "1.wav": ["rain falls on a roof"]}
+    with pytest.raises(SimtlError, match="caption_2 cannot be both"):
+        join(files, files[0], prediction_column="caption_2", caption_column="caption_2")
