@@ -49,12 +49,23 @@ def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
         raise SimtlError(f"unknown precision '{precision}': choose auto, fp32, bf16 or int8")
     if precision == "int8" and device == "cuda":
         raise SimtlError("int8 is for CPUs: choose the device cpu, or another precision")
+    if precision == "int8" and not torch.backends.mkldnn.is_available():
+        raise SimtlError("int8 needs oneDNN, which this build of torch lacks: choose fp32")
     if device == "cpu" or precision == "int8" or not _has_gpu(required=device == "cuda"):
-        place, has_bf16 = torch.device("cpu"), torch.cpu._is_avx512_bf16_supported()
+        place = torch.device("cpu")
+        has_bf16 = torch.cpu._is_avx512_bf16_supported() and has_onednn(torch.bfloat16)
     else:  # numbered, because each new thread would otherwise take the first GPU
         place = torch.device("cuda", torch.cuda.current_device())
         has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
     return Hardware(place, ("bf16" if has_bf16 else "fp32") if precision == "auto" else precision)
+
+
+def has_onednn(dtype: torch.dtype) -> bool:
+    """Whether oneDNN computes in `dtype` here, within the limit of ONEDNN_MAX_CPU_ISA."""
+    if not torch.backends.mkldnn.is_available():
+        return False
+    has_bf16 = torch.ops.mkldnn._is_mkldnn_bf16_supported
+    return dtype == torch.float32 or (dtype == torch.bfloat16 and bool(has_bf16()))
 
 
 def thread_count() -> int:

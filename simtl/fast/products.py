@@ -5,12 +5,14 @@ torch.compile and torchao lower to, and tests/fast fails if they change.
 """
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from simtl.hardware import has_onednn
 
 Product = Callable[[Tensor], Tensor]
 USUAL_ROWS = 128  # packed weights suit this many best
@@ -53,11 +55,12 @@ class _Linear(torch.autograd.Function):
 def pack(weight: Tensor, bias: Tensor | None, dtype: torch.dtype, int8: bool = False) -> Product:
     """`F.linear(x, weight, bias)` in `dtype` and without gradients, as a function of `x`."""
     weight, bias = weight.detach(), None if bias is None else bias.detach().to(dtype)
-    if not weight.is_cpu or weight.numel() < SMALL_WEIGHT or not _has_onednn(dtype):
-        return partial(_stock, weight.to(dtype), bias)
-    if int8:
-        return _quantised(weight.float(), bias, _weight_levels())
+    large = weight.is_cpu and weight.numel() >= SMALL_WEIGHT
+    if large and int8:
+        return _quantised(weight.float(), bias)
     weight = weight.to(dtype)
+    if not (large and has_onednn(dtype)):
+        return partial(_stock, weight, bias)
     if dtype == torch.bfloat16 or _has_avx512():
         weight = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), USUAL_ROWS)
         return partial(_onednn, weight, bias, dtype)
@@ -86,18 +89,23 @@ def _by_rows(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
     return y.T.contiguous().view(*x.shape[:-1], len(weight))
 
 
-def _quantised(weight: Tensor, bias: Tensor | None, levels: int) -> Product:
+def _quantised(weight: Tensor, bias: Tensor | None) -> Product:
     """A scale for each output and for each row of `x`, so no row depends on its batch."""
-    scales = _peaks(weight) / levels
-    rounded = (weight / scales).round_().to(torch.int8)
+    # Equalise the columns: a transformer's largest inputs tend to meet its smallest weights.
+    norms = weight.norm(dim=0).clamp_min_(1e-12)
+    weight = weight / norms
+    # Without VNNI, two neighbouring products are summed in 16 bits, which hold 255 x 128.
+    pairs = weight[:, :-1:2] + weight[:, 1::2]
+    scales = _peaks(weight).maximum(_peaks(pairs)) / 126  # rounding may add one
+    rounded = weight.div_(scales).round_().to(torch.int8)
     packed = torch.ops.onednn.qlinear_prepack(rounded, [USUAL_ROWS, weight.shape[1]])
     weights = packed, scales[:, 0], torch.zeros(len(weight), dtype=torch.long)
     offset = torch.tensor(ZERO + 0.5)  # the conversion below rounds down
 
     def product(x: Tensor) -> Tensor:
-        x = x.float()
+        x = x * norms
         steps = _peaks(x).div_(ZERO - 1)
-        unsigned = (x / steps).add_(offset).to(torch.uint8)
+        unsigned = x.div_(steps).add_(offset).to(torch.uint8)
         y: Tensor = torch.ops.onednn.qlinear_pointwise.default(
             unsigned, 1.0, ZERO, *weights, None, 1.0, 0, torch.float32, "none", [], ""
         )
@@ -110,19 +118,5 @@ def _peaks(x: Tensor) -> Tensor:
     return x.abs().amax(-1, keepdim=True).clamp_min_(1e-12)
 
 
-@cache
-def _weight_levels() -> int:
-    """Without VNNI, pairs of products are summed in 16 bits, which only 7-bit weights fit."""
-    ones = torch.ones(64, 64)
-    return 127 if _quantised(ones, None, 127)(ones).min() > 63 else 63
-
-
 def _has_avx512() -> bool:
-    return torch.backends.cpu.get_cpu_capability() == "AVX512" and _has_onednn(torch.float32)
-
-
-def _has_onednn(dtype: torch.dtype) -> bool:
-    if not torch.backends.mkldnn.is_available():
-        return False
-    has_bf16 = torch.ops.mkldnn._is_mkldnn_bf16_supported
-    return dtype == torch.float32 or (dtype == torch.bfloat16 and bool(has_bf16()))
+    return torch.backends.cpu.get_cpu_capability() == "AVX512" and has_onednn(torch.float32)

@@ -94,7 +94,8 @@ def test_the_released_probe_gives_its_labels(cli):
     released = Path(__file__).parents[1] / "released/0.2.0"
     expected = list(map(json.loads, (released / "labels.jsonl").read_text().splitlines()))
     files = [released / "clips" / record["file_name"] for record in expected]
-    lines = cli("label", "--model", released / "probe", *files, "--format", "jsonl").out
+    options = "--format", "jsonl", "--precision", "fp32"  # auto differs between processors
+    lines = cli("label", "--model", released / "probe", *files, *options).out
     for found, record in zip(map(json.loads, lines.splitlines()), expected, strict=True):
         assert found == record | {"probabilities": pytest.approx(record["probabilities"], abs=1e-4)}
 
