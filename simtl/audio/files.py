@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,22 +25,48 @@ AUDIO_SUFFIXES = frozenset(
 CODECS = {".wav": "pcm_s16le", ".flac": "flac"}
 
 
-def read_audio(path: str | Path, sample_rate: int) -> Samples:
-    """The whole recording as mono float32 at `sample_rate`."""
-    return np.concatenate(list(stream_audio(path, sample_rate, LONGEST_SECONDS)))
+def read_audio(
+    source: str | Path | BinaryIO,
+    sample_rate: int,
+    *,
+    start: float = 0.0,
+    end: float | None = None,
+    track: int | None = None,
+    notes: list[str] | None = None,
+) -> Samples:
+    """A path or a seekable binary file, as mono float32 at `sample_rate`.
+
+    `start` and `end` choose a stretch, in seconds on a player's clock. `track` counts the sound
+    tracks from 1. Damage is an error, unless there is a list of `notes`: then reading goes on, and
+    whatever was lost or left out is added to the list.
+    """
+    chunks = stream_audio(
+        source, sample_rate, LONGEST_SECONDS, start=start, end=end, track=track, notes=notes
+    )
+    return np.concatenate(list(chunks))
 
 
 def stream_audio(
-    path: str | Path, sample_rate: int, longest: float | None = None, timed: bool = False
+    source: str | Path | BinaryIO,
+    sample_rate: int,
+    longest: float | None = None,
+    timed: bool = False,
+    *,
+    start: float = 0.0,
+    end: float | None = None,
+    track: int | None = None,
+    notes: list[str] | None = None,
 ) -> Iterator[Samples]:
-    """The same samples in chunks, of up to `longest` seconds or of any length.
+    """The same samples in chunks, of up to `longest` seconds in all or of any length.
 
-    With `timed`, silence fills a late start and any dropouts, so that times are a player's.
-    Damage is reported when it is reached, so the error may follow some good chunks.
+    With `timed`, and in any stretch, silence fills a late start and dropouts, so that times are a
+    player's. Damage is found when it is reached, so errors and notes may follow good chunks.
     """
     from simtl.audio.decode import decode
 
-    return decode(expand(path), sample_rate, longest or math.inf, timed)
+    source = expand(source) if isinstance(source, str | os.PathLike) else source
+    end = math.inf if end is None else end
+    return decode(source, sample_rate, longest or math.inf, timed, start, end, track, notes)
 
 
 def find_audio(folder: str | Path, skipped: list[Path] | None = None) -> list[Path]:

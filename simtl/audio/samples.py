@@ -15,12 +15,17 @@ Samples = NDArray[np.float32]
 SHORTEST_SECONDS = 0.05
 LONGEST_SECONDS = 4 * 3600  # held in memory at once: 1.8 GB at 32 kHz
 LOUDEST = 1000.0  # 60 dB over full scale. Beyond it lie integers that were never scaled.
+FAINTEST_POWER = 1e-7  # -70 dB. Below it lies dither, which is shaped to be mostly ultrasound.
 MOST_CHANNELS = 64
 LOWEST_RATE, HIGHEST_RATE = 100, 10_000_000
 
 
 def prepare_samples(
-    array: ArrayLike, rate: float, target_rate: int, name: str = "the audio array"
+    array: ArrayLike,
+    rate: float,
+    target_rate: int,
+    name: str = "the audio array",
+    notes: list[str] | None = None,
 ) -> Samples:
     """(samples,), (channels, samples) or (samples, channels) -> mono float32 at `target_rate`."""
     try:
@@ -38,14 +43,42 @@ def prepare_samples(
     check_not_shorter(samples.shape[1] / rate, name)
     check_not_longer(samples.shape[1] / rate, LONGEST_SECONDS, name)
     blocks = (samples[:, start : start + BLOCK] for start in range(0, samples.shape[1], BLOCK))
-    return np.concatenate(list(to_mono(blocks, rate, target_rate, name)))
+    return np.concatenate(list(to_mono(blocks, rate, target_rate, name, notes)))
 
 
 def to_mono(
-    blocks: Iterable[NDArray[Any]], rate: float, target_rate: int, name: object
+    blocks: Iterable[NDArray[Any]],
+    rate: float,
+    target_rate: int,
+    name: object,
+    notes: list[str] | None = None,
 ) -> Iterator[Samples]:
     """Blocks of (channels, BLOCK) of any type -> chunks of mono float32 at `target_rate`."""
-    return resample(mix_down(_to_float(block, name) for block in blocks), rate, target_rate)
+    mono = mix_down(_to_float(block, name) for block in blocks)
+    if notes is None or rate <= target_rate:
+        yield from resample(mono, rate, target_rate)
+        return
+    recorded, kept = _Meter(), _Meter()
+    yield from map(kept, resample(map(recorded, mono), rate, target_rate))
+    note = f"nearly all of the sound lies above the {target_rate / 2000:g} kHz that the model hears"
+    if recorded.power > max(FAINTEST_POWER, 10 * kept.power) and note not in notes:
+        notes.append(note)
+
+
+class _Meter:
+    """The mean power of the chunks that pass through it, without their offset from zero."""
+
+    energy, samples = 0.0, 0
+
+    def __call__(self, chunk: Samples) -> Samples:
+        if len(chunk):
+            self.energy += float(chunk.var()) * len(chunk)
+            self.samples += len(chunk)
+        return chunk
+
+    @property
+    def power(self) -> float:
+        return self.energy / max(self.samples, 1)
 
 
 def check_rate(rate: object, name: object) -> None:

@@ -1,22 +1,34 @@
-"""The decoded frames of an open file's audio track."""
+"""The decoded frames of one sound track, each at its place on a player's clock."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import chain
-from pathlib import Path
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import av
-import numpy as np
 from av.container import InputContainer
+from av.format import Flags
 from av.stream import Disposition
-from numpy.typing import NDArray
 
-from simtl.audio.channels import BLOCK
+from simtl.audio.damage import Losses, format_name
 from simtl.audio.samples import LONGEST_SECONDS
-from simtl.audio.truncation import STATE_THE_LONGEST_DURATION, format_name
 
-SHORTEST_GAP_SECONDS = 0.1  # below this, timestamps only jitter
+JITTER_SECONDS = 0.1  # timestamps stray this far with nothing lost
+JUMP_SECONDS = 10  # beyond this, a broadcast's clock was reset: the `ffmpeg` command's own limit
+WARM_UP_SECONDS = 1  # a lossy frame depends on those before it
+MOST_READ_ERRORS = 100
+# Elsewhere a timestamp does not tell the place, so a stretch is decoded from the file's start.
+SEEKABLE = {"flac", "matroska", "mov", "mp3", "ogg", "wv"}
+SEEKABLE_PCM = {"aiff", "au", "caf", "nistsphere", "w64", "wav"}
+
+
+class Run(NamedTuple):
+    """Frames of one format, with no gap between them."""
+
+    start: float  # of its silence, in seconds
+    silence: int  # samples that are missing before its first frame
+    rate: int
+    layout: str
+    format: str
 
 
 def audio_track(container: InputContainer) -> av.AudioStream | None:
@@ -25,94 +37,147 @@ def audio_track(container: InputContainer) -> av.AudioStream | None:
     return max(tracks, key=lambda track: Disposition.default in track.disposition, default=None)
 
 
-@dataclass
 class Track:
-    path: Path
-    container: InputContainer
-    stream: av.AudioStream
-    timed: bool
-    reached: float = 0.0  # by the timestamps, which run ahead of the samples after a dropout
-    last_packet: "av.Packet[Any] | None" = None
+    def __init__(
+        self, container: InputContainer, stream: av.AudioStream, big_endian: bool, losses: Losses
+    ) -> None:
+        self.container, self.stream, self.losses = container, stream, losses
+        self.now = 0.0  # the end of the last frame
+        self.reached = 0.0  # by any track's timestamps, from the container's start
+        self.last_packet: av.Packet[Any] | None = None
+        self._kind, flags = format_name(container), Flags(container.format.flags)
+        self._broadcast = Flags.ts_discont in flags
+        # A bare stream has no timestamps. FFmpeg makes them up from its first sample rate.
+        self._stamped = self._broadcast or Flags.generic_index not in flags or self._kind == "flac"
+        self._start = (container.start_time or 0) / av.time_base
+        self._missing = 0.0  # seconds lost since the last frame
+        self._watched = 0.0  # seconds of picture since the last frame
+        self._decoder = _decoder(stream, big_endian)
+        self._frames = self._decoded()
 
-    def __iter__(self) -> Iterator[av.AudioFrame]:
-        return self._with_silences() if self.timed else self._frames()
+    def runs(self, timed: bool) -> Iterator[tuple[Run, av.AudioFrame]]:
+        """Without `timed`, no gap ends a run or becomes silence."""
+        origin, run = self._start - self.now, None  # the timestamp of the recording's time 0
+        for stamp, frame in self._frames:
+            rate = max(frame.sample_rate, 1)
+            if stamp is not None:
+                origin += self._follow(stamp - origin - self.now - self._missing)
+            gap, self._missing, self._watched = round(self._missing * rate), 0.0, 0.0
+            form = frame.sample_rate, frame.layout.name, frame.format.name
+            if run is None or form != run[2:] or (gap and timed):
+                run = Run(self.now, gap * timed, *form)
+            self.now += (gap + frame.samples) / rate
+            yield run, frame
 
-    def _frames(self) -> Iterator[av.AudioFrame]:
-        kind, decoder = format_name(self.container), self._decoder()
-        # Where the stated duration is the longest track's, any track may be the one to reach it.
-        streams = self.container.streams if kind in STATE_THE_LONGEST_DURATION else [self.stream]
-        start = (self.container.start_time or 0) / av.time_base
-        if len(streams) == 1:
-            start = float((self.stream.start_time or 0) * (self.stream.time_base or 0))
-        ticks = {stream.index: float(stream.time_base or 0) for stream in streams}
-        for packet in self.container.demux(*streams):
-            index = packet.stream_index
-            if packet.pts is not None:
-                end = (packet.pts + (packet.duration or 0)) * ticks[index]
-                self.reached = max(self.reached, end - start)
-            if index != self.stream.index:
-                continue
-            if packet.size:
-                self.last_packet = packet
-            try:
-                yield from decoder.decode(packet)
-            except av.InvalidDataError:
-                if kind != "mp3":  # where tags lie between the frames
-                    raise
-
-    def _with_silences(self) -> Iterator[av.AudioFrame]:
-        clock = (self.container.start_time or 0) / av.time_base
-        tick = float(self.stream.time_base or 0)
-        for frame in self._frames():
-            gap = 0.0 if frame.pts is None else frame.pts * tick - clock
-            if SHORTEST_GAP_SECONDS < gap < LONGEST_SECONDS:  # a longer one is a broken clock
-                yield from _silence(round(gap * frame.sample_rate), frame.sample_rate)
-                clock += gap
-            clock += frame.samples / max(frame.sample_rate, 1)
-            yield frame
-
-    def _decoder(self) -> av.AudioCodecContext:
-        """FFmpeg's choice, but for two that give wrong samples with no error."""
-        own = self.stream.codec_context
-        if own.name == "opus" and "libopus" in av.codecs_available:
-            # Its own Opus decoder puts bursts 65 dB over full scale into some good files.
-            name, options = "libopus", {"request_sample_fmt": "flt"}
-        elif own.name.startswith("pcm_") and own.name.endswith("le") and self._is_big_endian():
-            name, options = own.name.removesuffix("le") + "be", {}
+    def _follow(self, drift: float) -> float:
+        """Take a timestamp's lead over the samples for a dropout, or return the clock's jump."""
+        if self._broadcast:
+            earliest, latest = -JITTER_SECONDS, JUMP_SECONDS + self._watched
         else:
-            return own
-        other = av.CodecContext.create(name, "r")
-        assert isinstance(other, av.AudioCodecContext)
-        other.extradata, other.layout = own.extradata, own.layout
-        other.options.update(options)
-        other.sample_rate = own.sample_rate
-        return other
+            earliest, latest = -JUMP_SECONDS, LONGEST_SECONDS
+        if not earliest < drift < latest:
+            return drift
+        if drift > JITTER_SECONDS:
+            if self.now:  # sound may start after the picture
+                self.losses.dropout(self.now + self._missing, drift)
+            self._missing += drift
+        return 0.0
 
-    def _is_big_endian(self) -> bool:
-        with self.path.open("rb") as file:
-            return file.read(4) == b"RIFX"
+    def can_seek(self, seconds: float) -> bool:
+        formats = SEEKABLE | SEEKABLE_PCM if self._decoder.name.startswith("pcm_") else SEEKABLE
+        return self._kind in formats and seconds > 2 * WARM_UP_SECONDS
+
+    def seek(self, seconds: float) -> bool:
+        """Go to shortly before `seconds`. After False, the track's place is unknown."""
+        # A decoder trims its first frames, so the third is the one that ties timestamps to samples.
+        _, first = next(islice(self.runs(timed=True), 2, None), (None, None))
+        if first is None or first.pts is None:
+            return False
+        tick, rate = float(self.stream.time_base or 0), first.sample_rate
+        place = self.now - first.samples / rate
+        target = seconds - WARM_UP_SECONDS - 3 * first.samples / rate
+        try:
+            self.container.seek(first.pts + int((target - place) / tick), stream=self.stream)
+        except av.FFmpegError:
+            return False
+        self._decoder.flush_buffers()
+        self._frames = self._decoded()
+        _, frame = next(islice(self._frames, 2, None), (None, None))
+        if frame is None or frame.pts is None:
+            return False
+        passed = (frame.pts - first.pts) * tick
+        # Matroska counts in milliseconds, but most codecs' frames are all of one length.
+        whole_frames = round(passed * rate / frame.samples) * frame.samples / rate
+        if tick > 1 / rate and abs(whole_frames - passed) <= tick:
+            passed = whole_frames
+        self.now, self._missing = place + passed + frame.samples / frame.sample_rate, 0.0
+        self._start = frame.pts * tick + frame.samples / frame.sample_rate
+        return self.now <= seconds
+
+    def _decoded(self) -> Iterator[tuple[float | None, av.AudioFrame]]:
+        """Each frame, after its timestamp if the file holds one for it."""
+        tick = float(self.stream.time_base or 0)
+        for packet in self._packets():
+            try:
+                frames = self._decoder.decode(packet)
+            except av.FFmpegError:
+                self._skip(packet, tick)
+                continue
+            if packet and packet.is_corrupt and self._broadcast:  # part of it never arrived
+                self.losses.damage(self.now + self._missing, (packet.duration or 0) * tick)
+            # Of the frames that a broadcast packs together, only the first has its own.
+            stamped = self._stamped and not (self._broadcast and packet and packet.pos is None)
+            for frame in frames:
+                yield frame.pts * tick if stamped and frame.pts is not None else None, frame
+
+    def _skip(self, packet: "av.Packet[Any] | None", tick: float) -> None:
+        seconds = (packet.duration or 0) * tick if packet else 0.0
+        content = bytes(packet or b"")
+        if self._kind != "mp3":
+            self.losses.damage(self.now + self._missing, seconds)
+        elif b"ID3" not in content and b"TAG" not in content:  # tags lie between its frames
+            self.losses.dropout(self.now + self._missing, seconds)
+        self._missing += seconds
+
+    def _packets(self) -> Iterator["av.Packet[Any] | None"]:
+        """The track's packets, and then None, which empties the decoder."""
+        ticks = [float(stream.time_base or 0) for stream in self.container.streams]
+        picture = next((stream.index for stream in self.container.streams.video), None)
+        start, shown = (self.container.start_time or 0) / av.time_base, 0.0
+        for _ in range(MOST_READ_ERRORS):
+            try:
+                for packet in self.container.demux():
+                    index = packet.stream_index
+                    if packet.pts is not None:
+                        end = (packet.pts + (packet.duration or 0)) * ticks[index] - start
+                        self.reached = max(self.reached, end)
+                        if index == picture:
+                            self._watched += (end - shown) * (abs(end - shown) < JUMP_SECONDS)
+                            shown = end
+                    if index == self.stream.index and packet.size:
+                        self.last_packet = packet
+                        yield packet
+                break
+            except av.FFmpegError:
+                self.losses.damage(self.now + self._missing, 0.0)
+        else:
+            self.losses.cut = True
+        yield None
 
 
-def _silence(samples: int, rate: int) -> Iterator[av.AudioFrame]:
-    for start in range(0, samples, BLOCK):
-        zeros = np.zeros((1, min(BLOCK, samples - start)), np.float32)
-        frame = av.AudioFrame.from_ndarray(zeros, "flt", "mono")
-        frame.sample_rate = rate
-        yield frame
-
-
-def frame_format(frame: av.AudioFrame) -> tuple[int, int, str]:
-    return frame.sample_rate, frame.layout.nb_channels, frame.format.name
-
-
-def join_frames(frames: Iterator[av.AudioFrame]) -> Iterator[NDArray[Any]]:
-    """A codec's many small frames as arrays of (channels, BLOCK), and then the rest."""
-    # The resampler only interleaves and converts to float: the rate and channels stay.
-    interleaver, queue = av.AudioResampler("flt"), av.AudioFifo()
-    for frame in chain(frames, [None]):
-        if frame is not None:
-            frame.pts = None  # the queue would refuse a gap in the timestamps
-            queue.write(frame)
-        while joined := queue.read(BLOCK, partial=frame is None):
-            for block in interleaver.resample(joined):
-                yield block.to_ndarray().reshape(block.samples, -1).T
+def _decoder(stream: av.AudioStream, big_endian: bool) -> av.AudioCodecContext:
+    """FFmpeg's choice, but for two that give wrong samples with no error."""
+    chosen = stream.codec_context
+    if chosen.name == "opus" and "libopus" in av.codecs_available:
+        # Its own Opus decoder puts bursts 65 dB over full scale into some good files.
+        name, options = "libopus", {"request_sample_fmt": "flt"}
+    elif big_endian and chosen.name.startswith("pcm_") and chosen.name.endswith("le"):
+        name, options = chosen.name.removesuffix("le") + "be", {}
+    else:
+        return chosen
+    other = av.CodecContext.create(name, "r")
+    assert isinstance(other, av.AudioCodecContext)
+    other.extradata, other.layout = chosen.extradata, chosen.layout
+    other.options.update(options)
+    other.sample_rate = chosen.sample_rate
+    return other

@@ -213,8 +213,9 @@ def test_a_recording_with_a_dropout_is_read_and_can_keep_its_clock(tmp_path, nam
 
 def test_sound_that_starts_after_the_picture_keeps_the_players_clock(tmp_path):
     path = save(tmp_path / "a.mkv", tone(), "flac", video=True, start=1.5)
-    played = np.concatenate(list(stream_audio(path, 16_000, timed=True)))
-    assert np.flatnonzero(played)[0] == 24_000
+    played = np.concatenate(list(stream_audio(path, 48_000, timed=True)))
+    assert not played[:72_000].any()
+    assert np.array_equal(played[72_000:], read_audio(path, 48_000))
     assert_is_the_tone(read_audio(path, 16_000))
 
 
