@@ -10,12 +10,11 @@ import argparse
 from pathlib import Path
 
 import simtl
-from simtl.cli.overrides import read_settings
 from simtl.decoding import DecodingConfig, ends_abruptly
 from simtl.evaluation.retrieval import embed_clips
 from simtl.evaluation.testing import score_clips
 from simtl.metrics import compare
-from simtl.training import train
+from simtl.training import read_settings, train
 
 ROWS = ("bart", "contrastive", "translator", "shared", "momentum")
 RUNS = {row: [f"ablation={row}"] for row in ROWS} | {"plus": ["recipe=plus"]}
@@ -25,7 +24,7 @@ METRICS = ["bleu_4", "meteor", "rouge_l", "cider_d"]
 
 def trained(name, split):
     overrides = ["experiment=audiocaps-labels", f"out={options.out / name}", "score_test=false"]
-    result = train(read_settings([*overrides, *RUNS[name], *extra])[0])
+    result = train(read_settings([*overrides, *RUNS[name], *extra]))
     return result.captioner, [clip for clip in result.held_out if clip.split == split]
 
 

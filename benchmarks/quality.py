@@ -16,11 +16,11 @@ import torch
 
 import simtl
 from simtl import training
-from simtl.cli.overrides import read_settings
 from simtl.encoders import FeatureCache
 from simtl.evaluation.testing import score_clips
 from simtl.manifest import read_manifest
 from simtl.metrics import NGRAM_METRICS
+from simtl.training import read_settings
 
 MINI = Path(__file__).resolve().parents[2] / "shared" / "data" / "audiocaps-mini.csv"
 RECIPES = {
@@ -78,7 +78,7 @@ if __name__ == "__main__":
     for seed in options.seeds:
         overrides = [*RECIPES[options.recipe].split(), "encoder=yamnet", "score_test=false"]
         overrides += [f"data.manifest={options.manifest}", f"seed={seed}"]
-        [settings] = read_settings([*overrides, f"out={options.out}/{options.recipe}-{seed}"])
+        settings = read_settings([*overrides, f"out={options.out}/{options.recipe}-{seed}"])
         model = training.train(settings).model
         captioner = simtl.load(model, precision="fp32")
         report = score_clips(captioner, test, NGRAM_METRICS)

@@ -88,7 +88,7 @@ def prepare(folder, hardware, repeats):
 
 def train(folder, hardware, repeats):
     from simtl import training
-    from simtl.cli.overrides import read_settings
+    from simtl.training import read_settings
 
     overrides = [
         *(f"data.manifest={folder}/clips.csv", f"out={folder}/run", f"text_encoder={folder}/t5"),
@@ -100,7 +100,7 @@ def train(folder, hardware, repeats):
         *(f"decoding.min_tokens={TOKENS}", f"decoding.max_tokens={TOKENS}"),
         *("train.epochs=1", "train.validations_per_epoch=1"),
     ]
-    training.train(read_settings(overrides)[0])
+    training.train(read_settings(overrides))
     with (folder / "run" / "logs" / "metrics.csv").open() as file:
         times = [float(row["time"]) for row in csv.DictReader(file) if row["loss"]]
     return {"train_cached": statistics.median([b - a for a, b in pairwise(times)][1:])}

@@ -19,7 +19,6 @@ import torch
 from torch import nn
 
 from simtl.checkpoint.pretrained import load_bart
-from simtl.cli.overrides import read_settings
 from simtl.decoding import DecodingConfig, beam_search
 from simtl.encoders import load_audio_encoder
 from simtl.fast import accelerate, convolutions, swaps
@@ -36,6 +35,7 @@ from simtl.model import (
     caption_loss,
     translator,
 )
+from simtl.training import read_settings
 from simtl.training.batches import Batch, teacher_forcing
 from simtl.training.objective import Objective
 from simtl.training.optimiser import make_optimiser, take_step
@@ -48,7 +48,7 @@ def without(kind):
 
 
 def training(captions, vocabulary, experiment, left_out):
-    [settings] = read_settings([f"experiment={experiment}"])
+    settings = read_settings([f"experiment={experiment}"])
     config, plan, draw = settings.model, settings.train, random.Random(0)
     model = SimTLNet(config, 768, 384, Bart(config.bart, vocabulary.size, config.dropout))
     model.decoder.start_from_scratch()

@@ -7,8 +7,7 @@ import sys
 
 import torch.nn.functional as F
 
-from simtl.cli.overrides import read_settings
-from simtl.training import Objective, train
+from simtl.training import Objective, read_settings, train
 
 
 class WithAlignment(Objective):
@@ -20,5 +19,5 @@ class WithAlignment(Objective):
 
 
 if __name__ == "__main__":
-    [settings] = read_settings(sys.argv[1:])
+    settings = read_settings(sys.argv[1:])
     print(train(settings, objective=WithAlignment).validation)

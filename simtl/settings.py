@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import Field, InitVar, dataclass, field, fields
+from functools import cache
 from itertools import takewhile
 from typing import Any, Self, TypeVar, cast
 
@@ -105,11 +106,11 @@ class Checked:
 
         `given` are the names that count as given; by default, all of those in `values`.
         """
-        from pydantic import TypeAdapter, ValidationError  # slow to import
+        from pydantic import ValidationError
 
         values = flatten(values)
         try:
-            settings: Self = TypeAdapter(cls).validate_python(nested(values))
+            settings: Self = _adapter(cast(type, cls)).validate_python(nested(values))
         except ValidationError as error:
             first = error.errors()[0]
             name = prefix + "".join(f"{part}." for part in first["loc"] if isinstance(part, str))
@@ -128,6 +129,13 @@ class Checked:
         """A copy with these changes, given as for `from_dict`."""
         changes = flatten(changes)
         return self.from_dict(self.flat() | changes, prefix, self.given() | changes.keys())
+
+
+@cache
+def _adapter(kind: type) -> Any:
+    from pydantic import TypeAdapter  # slow to import, and `simtl caption` does without it
+
+    return TypeAdapter(kind)
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -53,6 +53,6 @@ def write_task(folder, seed=0):
 
 
 def settings(manifest, out, *overrides):
-    from simtl.cli.overrides import read_settings
+    from simtl.training import read_settings
 
-    return read_settings([*TINY, f"data.manifest={manifest}", f"out={out}", *overrides])[0]
+    return read_settings([*TINY, f"data.manifest={manifest}", f"out={out}", *overrides])

@@ -17,8 +17,9 @@ from simtl.progress import note
 
 if TYPE_CHECKING:
     from simtl.evaluation.comparison import Comparison
-    from simtl.training.ablation.studies import Variant
     from simtl.training.settings import Settings
+
+LAUNCHER = ("hydra/launcher", "hydra.launcher")
 
 
 def ablate(
@@ -51,17 +52,17 @@ def ablate(
 ) -> None:
     """Train the paper's ablation rows, a sweep or a grid over several seeds, and compare them."""
     from simtl.cli.launching import launch
-    from simtl.training.ablation import report
+    from simtl.training.ablation import report, studies
     from simtl.training.ablation.outcome import saved_outcome
 
     if split not in ("test", "val"):
         raise SimtlError(f"cannot compare on the split '{split}': choose test or val")
     check_format(form, as_json)
     names = parse_metrics(metrics) or []
-    hydra = [o for o in overrides or [] if o.lstrip("+~").startswith(("hydra.", "hydra/"))]
+    hydra = [o for o in overrides or [] if o.lstrip("+~").startswith(LAUNCHER)]
     ours = [o for o in overrides or [] if o not in hydra]
-    variants = _variants(ours, sweep, rows, encoders, config_dir)
-    folder, runs = _runs(variants, _numbers("--seeds", seeds), config_dir)
+    variants = studies.plan(ours, sweep, rows, encoders, config_dir)
+    folder, runs = _runs(variants, _numbers("--seeds", seeds))
     saved = [(settings, saved_outcome(settings, split)) for _, settings in runs]
     waiting = [s for s, outcome in saved if not outcome or outcome.lacks_clips(s)]
     note(f"{len(runs) - len(waiting)} of {len(runs)} runs are already done")
@@ -108,19 +109,16 @@ def _code_notes(runs: list["Settings"]) -> list[str]:
 
 
 def _runs(
-    variants: list["Variant"], seeds: list[int], config_dir: str | None
+    variants: dict[str, "Settings"], seeds: list[int]
 ) -> tuple[Path, list[tuple[str, "Settings"]]]:
     """The study's folder, and each run's variant and settings."""
-    from simtl.cli.overrides import check_run_count, read_settings, subfolder
+    from simtl.training.arguments import check_run_count, subfolder
 
     check_run_count(len(variants) * len(seeds))
-    settings = {v.name: read_settings(v.overrides, config_dir=config_dir)[0] for v in variants}
-    if any(one.train.machines > 1 for one in settings.values()):
-        raise SimtlError("a study gives each run one machine: leave out train.machines")
-    folder = expand(settings[variants[0].name].out).absolute()
+    folder = expand(next(iter(variants.values())).out).absolute()
     return folder, [
-        (name, replace(one, seed=seed, out=str(folder / subfolder(name) / f"seed={seed}")))
-        for name, one in settings.items()
+        (name, replace(settings, seed=seed, out=str(folder / subfolder(name) / f"seed={seed}")))
+        for name, settings in variants.items()
         for seed in seeds
     ]
 
@@ -132,29 +130,6 @@ def _as_json(comparison: "Comparison", notes: list[str]) -> dict[str, object]:
         for name in ("interval", "seed_deviation", "difference"):
             row[name] = row[f"{name}s"].get(metric)
     return {"rows": rows, "yardsticks": list(map(asdict, comparison.yardsticks)), "notes": notes}
-
-
-def _variants(
-    overrides: list[str],
-    sweep: str | None,
-    rows: str | None,
-    encoders: str | None,
-    config_dir: str | None,
-) -> list["Variant"]:
-    from simtl.cli.overrides import CONFIGS, combinations
-    from simtl.training.ablation import studies
-
-    if sweep and sweep.lower() not in studies.SWEEPS:
-        raise SimtlError(f"there is no sweep '{sweep}': choose alpha, beta, M, N or kernel")
-    if any(override.startswith("seed=") for override in overrides):
-        raise SimtlError("a study has several seeds: give them as --seeds 1,2,3")
-    swept = [studies.SWEEPS[sweep.lower()]] if sweep else []
-    grid = [studies.Variant(n, tuple(o)) for n, o in combinations([*overrides, *swept], sweep=True)]
-    if len(grid) > 1 and rows is None:
-        return grid
-    folders = [expand(folder) / "ablation" for folder in (CONFIGS, config_dir) if folder]
-    known = studies.read_rows(folders, encoders.split(",") if encoders else [])
-    return [row.at(point) for row in studies.choose(known, rows) for point in grid]
 
 
 def _numbers(option: str, text: str) -> list[int]:

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
+from hydra import compose, initialize
+from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
 from simtl.cli.failures import describe
-from simtl.cli.overrides import composed
 from simtl.errors import SimtlError
 from simtl.extras import require_extra
 from simtl.fast.allocator import keep_freed_memory
@@ -48,10 +49,17 @@ def launch(runs: Sequence[Settings], hydra: Sequence[str], folder: Path, split: 
     """Returns when every run has ended. `hydra` holds the overrides that choose a launcher."""
     if any("=submitit_" in override for override in hydra):
         require_extra("slurm", "submitit")
-    with composed(hydra, with_hydra=True) as config:
-        launcher = config.hydra.runtime.choices["hydra/launcher"]
-        options = OmegaConf.to_container(config.hydra.launcher)
-    if launcher == "basic":
+    try:
+        with initialize(config_path=None, version_base="1.3"):
+            config = compose(overrides=list(hydra), return_hydra_config=True).hydra
+    except (HydraException, ValueError) as error:
+        cause = str(error).partition("\n")[0].rstrip(".")
+        raise SimtlError(
+            f"{cause}: give hydra/launcher=submitit_slurm, and its settings"
+        ) from error
+    launcher: str = config.runtime.choices["hydra/launcher"]
+    options = OmegaConf.to_container(config.launcher)
+    if launcher == "basic" and len(config.launcher) == 1:  # it has no settings
         for settings in runs:
             _report(settings, Job()(settings, split))
         return

@@ -19,7 +19,7 @@ def train(
         list[str] | None,
         typer.Argument(
             help="Such as experiment=small data.manifest=FILE.csv out=DIR seed=1. "
-            "A FILE.yaml or a RUN/run.json may take the experiment's place."
+            "A FILE.yaml or a RUN/run.json may be among them."
         ),
     ] = None,
     multirun: Annotated[
@@ -38,14 +38,15 @@ def train(
 ) -> None:
     """Train a model and score its test split. The same command resumes a stopped run."""
     from simtl import training
-    from simtl.cli.overrides import read_settings
     from simtl.cli.test import show_report, too_few_clips
     from simtl.fast.allocator import keep_freed_memory
+    from simtl.training.arguments import read_settings, read_sweep
+    from simtl.training.resolving import absolute_paths, resolve
 
-    failures = Failures()
-    for settings in read_settings(overrides or [], multirun, config_dir):
+    failures, arguments = Failures(), (overrides or [], config_dir)
+    for settings in read_sweep(*arguments) if multirun else [read_settings(*arguments)]:
         if show:
-            print(described(settings))
+            print(described(absolute_paths(resolve(settings))))
             continue
         keep_freed_memory()
         try:
@@ -69,7 +70,7 @@ def described(settings: "Checked") -> str:
     """As YAML that `simtl train` reads, with what each setting means."""
     import yaml
 
-    from simtl.cli.config_files import escaped
+    from simtl.training.arguments import escaped
 
     lines: list[str] = []
     section: list[str] = []

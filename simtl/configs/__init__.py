@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from simtl.errors import SimtlError
+from simtl.files import protect
 from simtl.settings import flatten
 
 SHIPPED = Path(__file__).parent
@@ -16,6 +17,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     from omegaconf import OmegaConf
     from omegaconf.errors import OmegaConfBaseException
 
+    protect([path])
     content = path.read_bytes()
     try:
         if not isinstance(yaml.compose(content), yaml.MappingNode | None):

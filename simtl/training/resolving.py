@@ -38,7 +38,7 @@ def resolve(settings: Settings) -> Settings:
 
 def inherit(values: dict[str, Any], given: Collection[str]) -> dict[str, Any]:
     """With the values of `init`'s model, and a small model's recipe, wherever none was given."""
-    if not (init := values["init"]):
+    if not (init := str(values["init"] or "")):
         return values
     is_folder = init not in NAMES and expand(init).is_dir()  # whose weights need not be read
     parent = read_config(expand(init)) if is_folder else open_checkpoint(init).config

@@ -35,7 +35,7 @@ class DataSettings(Checked):
     drop_unreadable: bool = setting(
         False, "Leave out files that cannot be decoded, where the run would stop."
     )
-    partial: bool = setting(False, "Exit with 0 even if some test clips have no audio.")
+    partial: bool = setting(False, "Go on, and exit with 0, though some clips have no audio.")
     views: int = setting(
         4, "Cached copies of each training clip with SpecAugment; 0 for no augmentation.", 0, 100
     )

@@ -65,7 +65,7 @@ def test_rows_are_compared_over_seeds_and_a_failed_one_stops_nothing(
 
 def test_a_row_of_ones_own_on_partial_data_decoded_in_two_ways(cli, toy_manifest, tmp_path):
     (tmp_path / "ablation").mkdir()
-    row = "# @package _global_\n# Row 8\nmodel: {text_branch: false, kernel: 3}\n"
+    row = "row: 8\nmodel: {text_branch: false, kernel: 3}\n"
     (tmp_path / "ablation" / "narrow.yaml").write_text(row)
     *clips, last = read_manifest(toy_manifest)
     write_manifest([*clips, replace(last, path=tmp_path / "gone.wav")], tmp_path / "m.csv")
@@ -106,7 +106,10 @@ def test_a_sweep_has_the_papers_value_for_its_baseline(ablate):
 
 @pytest.mark.parametrize(
     "wrong",
-    ["--sweep=gamma", "--rows=8", "--seeds=a", "--split=train", "seed=1", "hydra/launcher=x"],
+    [
+        *("--sweep=gamma", "--rows=8", "--seeds=a", "--split=train", "seed=1"),
+        *("hydra/launcher=x", "hydra/sweeper=basic", "+hydra.launcher.partition=gpu"),
+    ],
 )
 def test_a_wrong_study_gets_one_line(ablate, wrong):
     result, _ = ablate(wrong)

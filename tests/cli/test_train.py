@@ -3,9 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from simtl.cli.overrides import CONFIGS, read_settings
+from simtl.configs import SHIPPED
 from simtl.manifest import read_manifest, write_manifest
-from simtl.training import Settings
+from simtl.training import Settings, read_settings
 from tests import toy
 from tests.data.mirrors import serve_audiocaps, serve_clotho
 from tests.encoders.standins import write_htsat, write_instructor
@@ -18,7 +18,10 @@ from tests.loopback import serve
         ("train.rate=1", "no such setting"),
         ("+rate=1", "no such setting"),
         ("experiment=smal", "choose among"),
-        ("seed=one", "'one'"),
+        ("seed=one", "seed=one"),
+        ("hydra/sweeper=optuna", "does not use hydra/sweeper"),
+        ("hydra/launcher=submitit_local", "`simtl ablate` takes hydra/launcher"),
+        ("+hydra.run.dir=x", "does not use hydra.run.dir"),
         ("seed", "name=value"),
         ("seed=1,2", "add -m"),
         ("train.lr=0", "train.lr=0"),
@@ -42,12 +45,12 @@ def test_a_wrong_override_gets_one_line(cli, toy_manifest, tmp_path, override, m
     "path", ["~/Bäche (2)/it's, a=b.csv", r"C:\data\x.csv", "007", "[a]", r"a\${b}/${c", "'t.csv"]
 )
 def test_paths_need_no_quoting(path):
-    assert read_settings([f"data.manifest={path}"])[0].data.manifest == path
+    assert read_settings([f"data.manifest={path}"]).data.manifest == path
 
 
 def test_every_shipped_config_composes_and_the_datasets_keep_the_papers_recipe():
-    for file in CONFIGS.glob("*/*.yaml"):
-        [settings] = read_settings([f"{file.parent.name}={file.stem}"])
+    for file in SHIPPED.glob("*/*.yaml"):
+        settings = read_settings([f"{file.parent.name}={file.stem}"])
         if file.stem in ("clotho", "audiocaps", "paper", "momentum"):
             assert (settings.model, settings.train) == (Settings().model, Settings().train)
 
@@ -98,7 +101,7 @@ def test_the_papers_experiments_run_from_download_to_scores(
     "written", ["[~/a.csv, Bäche.csv]", "['~/a.csv','Bäche.csv']", "~/a.csv,Bäche.csv"]
 )
 def test_extra_manifests_need_no_quoting(written):
-    assert read_settings([f"data.extra={written}"])[0].data.extra == ["~/a.csv", "Bäche.csv"]
+    assert read_settings([f"data.extra={written}"]).data.extra == ["~/a.csv", "Bäche.csv"]
 
 
 def test_a_test_split_with_no_audio_at_all_is_a_failure(cli, toy_manifest, tmp_path):

@@ -1,5 +1,5 @@
-# @package _global_
-# Row 1: row 3 on Cnn14.
+# Row 3 on Cnn14.
+row: 1
 encoder: cnn14
 encoder_weights: null
 model: {translator: false, text_branch: false}

@@ -1,5 +1,5 @@
-# @package _global_
-# Row 2: row 3 on ConvNeXt.
+# Row 3 on ConvNeXt.
+row: 2
 encoder: convnext
 encoder_weights: null
 model: {translator: false, text_branch: false}

@@ -1,3 +1,3 @@
-# @package _global_
-# Row 3: BART straight on the audio features. The baseline.
+# BART straight on the audio features. The baseline.
+row: 3
 model: {translator: false, text_branch: false}

@@ -1,3 +1,3 @@
-# @package _global_
-# Row 4: the text branch, with the contrastive loss on mean-pooled features.
-model: {translator: false}
+# The text branch, with the contrastive loss on mean-pooled features.
+row: 4
+model: {translator: false, text_branch: true}

@@ -1,3 +1,4 @@
-# @package _global_
-# Row 7: the twin with momentum, which is the whole method.
+# The twin with momentum, which is the whole method.
+row: 7
+model: {translator: true, text_branch: true}
 train: {momentum: true}

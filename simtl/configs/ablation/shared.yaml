@@ -1,3 +1,4 @@
-# @package _global_
-# Row 6: the twin with shared weights, summed gradients and one optimiser step.
+# The twin with shared weights, summed gradients and one optimiser step.
+row: 6
+model: {translator: true, text_branch: true}
 train: {momentum: false}

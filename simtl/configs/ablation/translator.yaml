@@ -1,3 +1,3 @@
-# @package _global_
-# Row 5: TRANSLATOR on the audio branch alone.
-model: {text_branch: false}
+# TRANSLATOR on the audio branch alone.
+row: 5
+model: {translator: true, text_branch: false}

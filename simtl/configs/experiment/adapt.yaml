@@ -1,4 +1,3 @@
-# @package _global_
 # Adapting a small trained model to new clips. `init` takes it unless another is named.
 out: checkpoints/adapted
 bart: null

@@ -1,4 +1,3 @@
-# @package _global_
 # All of AudioCaps, with AudioSet's true labels in place of audio: an oracle, for CPUs.
 defaults:
   - small

@@ -1,4 +1,3 @@
-# @package _global_
 # The paper's run on AudioCaps.
 out: checkpoints/audiocaps
 data:

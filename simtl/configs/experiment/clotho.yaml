@@ -1,4 +1,3 @@
-# @package _global_
 # The paper's run on Clotho v2.1.
 out: checkpoints/clotho
 data:

@@ -1,4 +1,3 @@
-# @package _global_
 # What scripts/demo trains, on scenes of synthesised sounds.
 defaults:
   - small

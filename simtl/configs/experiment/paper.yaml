@@ -1,3 +1,2 @@
-# @package _global_
 # The paper's model and recipe, which are the defaults, on a manifest of your own.
 out: checkpoints/paper

@@ -1,4 +1,3 @@
-# @package _global_
 # The same architecture, narrow, with a BART made from scratch: for CPUs and for small data.
 out: checkpoints/small
 encoder: convnext

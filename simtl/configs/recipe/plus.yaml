@@ -1,4 +1,3 @@
-# @package _global_
 # Beyond the paper: what held up on all of AudioCaps (docs/results.md).
 model:
   pooling: mean

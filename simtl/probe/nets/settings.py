@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from simtl.configs import read_yaml
 from simtl.errors import SimtlError
 from simtl.files import expand
 from simtl.probe.settings import parse_overrides
@@ -96,10 +95,4 @@ def _load(name: str | Path) -> dict[str, Any]:
     path = SHIPPED.get(str(name)) or expand(name)
     if not path.is_file():
         raise SimtlError(f"no experiment '{name}': give a YAML file, or {' or '.join(SHIPPED)}")
-    try:
-        loaded = yaml.safe_load(path.read_bytes())
-    except yaml.YAMLError:
-        loaded = None
-    if not isinstance(loaded, dict):
-        raise SimtlError(f"{path} is not an experiment: write `name: value` lines, in UTF-8")
-    return loaded
+    return read_yaml(path)

@@ -1,15 +1,17 @@
-"""A study's variants, as overrides: the rows of the ablation, and the paper's sweeps."""
+"""A study's variants: rows of the ablation, at the points of a grid. No two are one model."""
 
 import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from typing import Any
 
-import yaml
-
-from simtl.errors import SimtlError
-from simtl.settings import flatten
+from simtl.configs import read_yaml
+from simtl.errors import SimtlError, counted
+from simtl.progress import note
+from simtl.training.arguments import Layer, Rank, combinations, group_files, merge, read_layers
+from simtl.training.resolving import absolute_paths, resolve
+from simtl.training.settings import Settings
 
 SWEEPS = {  # the paper's own value comes first, as the baseline
     "alpha": "train.alpha=0.95,0.8,0.9,0.99,1",
@@ -19,49 +21,81 @@ SWEEPS = {  # the paper's own value comes first, as the baseline
     "kernel": "model.kernel=45,3,15,31,63",
 }
 BASELINE = "bart"
-ROW_NUMBER = re.compile(r"^# Row (\d+)\b", re.MULTILINE)
-
-
-@dataclass(frozen=True)
-class Variant:
-    name: str
-    overrides: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Row:
-    """A file of the `ablation` group. A comment such as `# Row 4: ...` gives it its number."""
+    """A file of the `ablation` group."""
 
     file: str  # without the suffix
     number: int | None
-    settings: frozenset[str]  # the names of those that the file sets
     encoder: str | None = None  # in place of the file's
 
-    def at(self, point: Variant) -> Variant:
-        """The row's own settings win over the study's, or it could equal another row unnoticed."""
-        overrides = [o for o in point.overrides if o.partition("=")[0] not in self.settings]
-        overrides.append(f"ablation={self.file}")
-        title = self.file.replace("-", " ")
-        if self.encoder:
-            title = f"{BASELINE} on {self.encoder}"
-            overrides.append(f"encoder={self.encoder}")
-        return Variant(f"{self.number or ''} {title} {point.name}".strip(), tuple(overrides))
+    @property
+    def name(self) -> str:
+        title = f"{BASELINE} on {self.encoder}" if self.encoder else self.file.replace("-", " ")
+        return f"{self.number or ''} {title}".strip()
 
 
-def read_rows(folders: Sequence[Path], encoders: Sequence[str] = ()) -> list[Row]:
-    """The baseline, then the rows by number. `encoders` are those of rows 1, 2 and so on."""
-    # As in Hydra, a name belongs to the first folder that has it.
-    files = {path.stem: path for folder in reversed(folders) for path in folder.glob("*.yaml")}
-    rows = list(map(_read_row, files.values()))
-    rows.sort(key=lambda row: (row.file != BASELINE, row.number or math.inf, row.file))
-    others: dict[int | None, str] = dict(zip((1, 2), encoders, strict=False))
-    return [replace(row, encoder=others.get(row.number)) for row in rows]
+def plan(
+    arguments: Sequence[str],
+    sweep: str | None = None,
+    rows: str | None = None,
+    encoders: str | None = None,
+    config_dir: str | None = None,
+) -> dict[str, Settings]:
+    """Each variant's name and resolved settings, with the baseline first."""
+    names = {argument.lstrip("+").partition("=")[0] for argument in arguments}
+    if sweep:
+        if not (swept := SWEEPS.get(sweep.lower())):
+            raise SimtlError(f"there is no sweep '{sweep}': choose alpha, beta, M, N or kernel")
+        if (name := swept.partition("=")[0]) in names:
+            raise SimtlError(f"--sweep {sweep} sets {name}: leave out one of the two")
+        arguments = [*arguments, swept]
+    grid = combinations(arguments, sweep=True)
+    by_rows = rows is not None or len(grid) == 1
+    if by_rows and "ablation" in names:
+        raise SimtlError("a study of rows takes them from --rows: leave out ablation=")
+    chosen = _with_encoders(_choose(rows, config_dir) if by_rows else [], encoders)
+
+    variants: dict[str, Settings] = {}
+    models: dict[str, tuple[Row | None, str]] = {}  # what decides a model -> its row and name
+    repeats: dict[str, str] = {}  # a point that makes no difference to a row -> the refusal
+    points = set()
+    for row in chosen or (None,):
+        for point, overrides in grid:
+            name = f"{row.name if row else ''} {point}".strip()
+            settings = _settings(row, point, overrides, config_dir)
+            if (model := repr(_in_effect(settings))) not in models:
+                models[model], variants[name] = (row, name), settings
+                points.add(point)
+                continue
+            its_row, same = models[model]
+            fix = "vary a setting that it uses" if its_row == row else "change --rows or --encoders"
+            repeats[point] = f"'{same}' and '{name}' would be the same model: {fix}"
+            if its_row != row or same == name:
+                raise SimtlError(repeats[point])
+    if idle := [refusal for point, refusal in repeats.items() if point not in points]:
+        raise SimtlError(idle[0])
+    if left_out := len(grid) * max(len(chosen), 1) - len(variants):
+        note(f"left out: {counted(left_out, 'variant')} of rows that do not use what varies")
+    return variants
 
 
-def choose(rows: Sequence[Row], names: str | None) -> list[Row]:
+def _choose(names: str | None, config_dir: str | None) -> list[Row]:
     """By numbers or file names, as in "3,momentum". None is every row."""
+    rows: list[Row] = []
+    for file, path in group_files("ablation", config_dir).items():
+        number = read_yaml(path).get("row")
+        if number is None and (comment := re.search(rb"(?m)^# Row (\d+)", path.read_bytes())):
+            raise SimtlError(f"{path} has its number in a comment: add `row: {int(comment[1])}`")
+        taken = [row.number for row in rows]
+        if number is not None and (type(number) is not int or number < 1 or number in taken):
+            raise SimtlError(f"{path} has `row: {number}`: give a number that no other row has")
+        rows.append(Row(file, number))
+    rows.sort(key=lambda row: (row.file != BASELINE, row.number or math.inf, row.file))
     if names is None:
-        return list(rows)
+        return rows
     wanted = {name.strip() for name in names.split(",")}
     if unknown := wanted - {name for row in rows for name in (row.file, str(row.number))}:
         known = ", ".join(f"{row.number or ''} {row.file}".strip() for row in rows)
@@ -69,13 +103,57 @@ def choose(rows: Sequence[Row], names: str | None) -> list[Row]:
     return [row for row in rows if wanted & {row.file, str(row.number)}]
 
 
-def _read_row(path: Path) -> Row:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        settings = flatten(yaml.safe_load(text) or {})
-    except (yaml.YAMLError, UnicodeError, AttributeError) as error:
-        raise SimtlError(
-            f"{path} is not a UTF-8 YAML file of settings: mend or remove it"
-        ) from error
-    number = ROW_NUMBER.search(text)
-    return Row(path.stem, int(number[1]) if number else None, frozenset(settings))
+def _with_encoders(rows: list[Row], encoders: str | None) -> list[Row]:
+    others: dict[int | None, str] = dict(enumerate(encoders.split(","), 1)) if encoders else {}
+    if len(others) > 2 or (others and not any(row.number in others for row in rows)):
+        raise SimtlError("--encoders gives those of rows 1 and 2: for a grid, write encoder=A,B,C")
+    return [replace(row, encoder=others.get(row.number)) for row in rows]
+
+
+def _settings(
+    row: Row | None, point: str, overrides: list[str], config_dir: str | None
+) -> Settings:
+    """Refused if the command line would make the row another than its name says."""
+    *layers, command = read_layers(
+        [*overrides, f"ablation='{row.file}'"] if row else overrides, config_dir
+    )
+    if row and row.encoder:
+        layers.append(Layer(Rank.ROW, {"encoder": row.encoder}))
+    fixed = {n: v for layer in layers if layer.rank == Rank.ROW for n, v in layer.values.items()}
+    if "seed" in fixed | command.values or "out" in fixed:
+        raise SimtlError("a study chooses each run's seed and folder: give --seeds 1,2,3 and out=")
+    # Where a row has an encoder of its own, the study's single one is meant for the other rows.
+    if "encoder" in fixed and not re.search(r"(^|[,+])encoder", point):
+        kept = {n: v for n, v in command.values.items() if not n.startswith("encoder")}
+        command = replace(command, values=kept)
+    for name in fixed:
+        if command.values.get(name, fixed[name]) != fixed[name]:
+            raise SimtlError(
+                f"{name}={command.values[name]} would change the row{f' {row.name}' if row else ''}"
+                f", which has {fixed[name]}: leave it out, or choose other rows"
+            )
+    settings = resolve(merge([*layers, command]))
+    if settings.train.machines > 1:
+        raise SimtlError("a study gives each run one machine: leave out train.machines")
+    return settings
+
+
+def _in_effect(settings: Settings) -> dict[str, Any]:
+    """The settings that make a difference to this model or its captions."""
+    model, train = settings.model, settings.train
+    contrasts = model.text_branch and train.beta < 1
+    twins = model.translator and contrasts
+    needs = {
+        ("out", "seed", "logger", "score_test", "train.workers", "data.offline"): False,
+        ("model.encoder_layers", "model.decoder_layers", "model.kernel"): model.translator,
+        ("train.translator_lr",): model.translator,
+        ("model.text_branch", "text_encoder", "train.beta", "train.temperature"): contrasts,
+        ("model.pooling", "train.momentum"): twins,
+        ("train.alpha",): twins and train.momentum,
+        ("train.pretrained_lr",): (settings.bart or settings.decoder) and not settings.lora.rank,
+        ("lora.",): settings.lora.rank,
+        ("scst.",): settings.scst.epochs,
+        ("decoding.temperature", "decoding.top_k", "decoding.seed"): settings.decoding.samples,
+    }
+    unused = tuple(name for names, used in needs.items() if not used for name in names)
+    return {n: v for n, v in absolute_paths(settings).flat().items() if not n.startswith(unused)}

@@ -7,13 +7,14 @@ from pathlib import Path
 import pytest
 
 from simtl import SimtlError
-from simtl.cli.overrides import read_settings
-from simtl.training import Settings
+from simtl.configs import read_yaml
+from simtl.training import Settings, read_settings
+from simtl.training.resolving import absolute_paths, recorded_settings, resolve
 from tests import toy
 
 
 def read(*overrides, **options):
-    return read_settings(list(map(str, overrides)), **options)[0]
+    return read_settings(list(map(str, overrides)), **options)
 
 
 @pytest.mark.parametrize(
@@ -29,7 +30,8 @@ def read(*overrides, **options):
 def test_a_file_builds_on_a_shipped_experiment(tmp_path, base):
     path = tmp_path / "my ${run}, a=b.yaml"
     path.write_text(f"{base}\ntrain: {{lr: 2e-3}}\nmodel.kernel: 3\nseed: 4\nout: runs/${{seed}}\n")
-    expected = read("experiment=small", "train.lr=2e-3", "model.kernel=3", "seed=5", "out=runs/5")
+    expected = read("experiment=small", "train.lr=2e-3", "model.kernel=3", "seed=5")
+    expected.out = str(tmp_path / "runs" / "5")
     assert read(path, "seed=5") == expected
     assert not read(path, "ablation=bart").model.translator
 
@@ -44,7 +46,13 @@ def test_a_file_builds_on_its_neighbour(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("train: {rate: 1}", "no such setting as 'rate'"),
+        ("train: {rate: 1}", "mine.yaml: there is no such setting as 'train.rate'"),
+        ("hydra: {sweeper: {n_trials: 3}}", "does not use hydra.sweeper"),
+        ("defaults: [{override /hydra/sweeper: optuna}]", "no hydra/sweeper/optuna: leave it out"),
+        ("42", "not a file of settings"),
+        ("seed 3", "not a file of settings"),
+        ("seed: 3\nseed: 4", "duplicate key seed"),
+        ("seed: ${nothing}", "seed: Interpolation key 'nothing' not found"),
         ("train: {lr: 7}", "train.lr=7.0 is out of range"),
         ("train: [", "not a file of settings"),
         ("- a list", "not a file of settings"),
@@ -74,7 +82,59 @@ def test_show_describes_every_setting_and_reads_back(cli, tmp_path):
     shown = cli("train", *overrides, "--show").out
     assert all(declared.metadata["description"] in shown for *_, declared in Settings().walk())
     (tmp_path / "shown.yaml").write_text(shown)
-    assert read(tmp_path / "shown.yaml") == read(*overrides)
+    assert read(tmp_path / "shown.yaml") == absolute_paths(read(*overrides))
+
+
+ADAPTING = "init: builtin\nmodel: {dropout: 0.1}\ndecoding: {samples: 0, temperature: 1.0}\n"
+
+
+@pytest.mark.parametrize("base", ["", "defaults: [adapt]", "defaults: [small]"])
+def test_a_file_wins_over_init_which_wins_over_the_experiment(cli, tmp_path, base):
+    (tmp_path / "mine.yaml").write_text(f"{base}\n{ADAPTING}")
+    (tmp_path / "shown.yaml").write_text(cli("train", tmp_path / "mine.yaml", "--show").out)
+    shown = read_yaml(tmp_path / "shown.yaml")
+    expected = {"model.dropout": 0.1, "decoding.samples": 0, "decoding.temperature": 1.0}
+    expected |= {"encoder": "yamnet-tags", "model.steps": 8, "model.pooling": "mean"}
+    expected |= {"bart": None, "train.lr": 1e-3}
+    assert {name: shown[name] for name in expected} == expected
+
+
+def test_a_row_wins_over_the_file_and_the_command_line_over_both(tmp_path):
+    (path := tmp_path / "mine.yaml").write_text("ablation: bart\nmodel: {translator: true}\ntrain:")
+    assert not read(path).model.translator
+    assert read(path, "model.translator=true").model.translator
+    assert read(path, "ablation=momentum", "experiment=small") == read("experiment=small")
+
+
+def test_a_named_experiment_keeps_its_recipe_with_a_small_model():
+    assert resolve(read("init=builtin")).train.lr == 1e-3
+    assert resolve(read("init=builtin", "experiment=paper")).train.lr == 3e-5
+    assert read("init=builtin", "decoding.candidates=both").decoding.samples == 8
+
+
+def test_a_path_in_a_file_is_relative_to_that_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder in ("proj/base", "proj/minilm", "proj/builtin", "gpt2"):
+        Path(folder).mkdir(parents=True)
+    Path("proj/base/b.yaml").write_text("data: {extra: [e.csv, ~/h.csv, /r.csv]}")
+    Path("proj/p.yaml").write_text(
+        "defaults: [small, base/b]\ndata: {manifest: m.csv}\n"
+        "text_encoder: minilm\nbart: facebook/bart-base\ndecoder: gpt2"
+    )
+    settings = read("proj/p.yaml", "encoder_weights=w.pt")
+    assert settings.data.manifest == "proj/m.csv"
+    assert settings.data.extra == ["proj/base/e.csv", str(Path.home() / "h.csv"), "/r.csv"]
+    assert (settings.text_encoder, settings.decoder) == ("proj/minilm", "proj/gpt2")
+    assert (settings.bart, settings.encoder_weights) == ("facebook/bart-base", "w.pt")
+    assert settings.out == "checkpoints/small"
+    Path("proj/q.yaml").write_text("init: builtin")
+    assert read("proj/q.yaml").init == "builtin"
+
+
+@pytest.mark.parametrize("record", sorted(Path(__file__).parents[1].glob("released/**/run.json")))
+def test_a_released_record_is_a_file_of_settings(record):
+    recorded = recorded_settings(json.loads(record.read_text())["settings"])
+    assert resolve(read(record)) == replace(recorded, out=str(record.parent))
 
 
 def test_the_reference_page_is_current():
