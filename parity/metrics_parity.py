@@ -23,7 +23,7 @@ from aac_metrics.functional.fense import fense
 from aac_metrics.functional.fer import BERTFlatClassifier, fer
 
 from simtl.metrics import evaluate, files, tokenise
-from simtl.metrics.fense import error_probabilities
+from simtl.metrics.neural import error_probabilities
 
 TOLERANCE = 1e-4
 BERT = "google-bert/bert-base-uncased"

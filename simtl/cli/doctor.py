@@ -63,7 +63,8 @@ def _metrics() -> Iterator[tuple[str, str]]:
             reason = "needs " + " and ".join(
                 METRICS[p].title for p in metric.parts if unavailable_reason(p)
             )
-        yield metric.title, f"not ready: {reason}" if reason else "ready"
+        ready = "fetches its model when it is first asked for" if metric.on_request else "ready"
+        yield metric.title, f"not ready: {reason}" if reason else ready
 
 
 def _caches() -> Iterator[tuple[str, str]]:

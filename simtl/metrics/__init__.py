@@ -7,9 +7,8 @@ from simtl.metrics.catalogue import (
     runnable,
     unavailable_reason,
 )
-from simtl.metrics.evaluation import Scores, compare, evaluate
+from simtl.metrics.evaluation import Scores, Yardstick, compare, evaluate, yardsticks
 from simtl.metrics.tokeniser import join_words, normalise, tokenise
-from simtl.metrics.yardstick import Yardstick, yardsticks
 
 __all__ = [
     "METRICS",

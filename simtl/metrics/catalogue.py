@@ -8,13 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from simtl.errors import SimtlError
-from simtl.metrics.bleu import bleu
 from simtl.metrics.cider import cider_d
-from simtl.metrics.files import detector_checkpoint, sentence_model
+from simtl.metrics.files import detector_checkpoint, roberta, sentence_model
 from simtl.metrics.measure import Floats, Measure, mean_of
 from simtl.metrics.meteor import meteor, require_meteor
 from simtl.metrics.ngrams import Ngrams
-from simtl.metrics.rouge import rouge_l
+from simtl.metrics.overlap import bleu, rouge_l
 from simtl.metrics.spice import require_spice, spice
 
 ERROR_THRESHOLD = 0.9  # the detector fires above this probability
@@ -46,13 +45,13 @@ class Scorer:
 
     @cached_property
     def similarity(self) -> Floats:
-        from simtl.metrics.fense import similarities
+        from simtl.metrics.neural import similarities
 
         return similarities(self.candidates, self.references, sentence_model())
 
     @cached_property
     def error_probability(self) -> Floats:
-        from simtl.metrics.fense import error_probabilities
+        from simtl.metrics.neural import error_probabilities
 
         return error_probabilities(self.candidates, detector_checkpoint())
 
@@ -67,6 +66,11 @@ class Scorer:
     def penalised(self, scores: Floats) -> Measure:
         return mean_of(scores * (1 - ERROR_PENALTY * self.errors))
 
+    def bertscore(self) -> Measure:
+        from simtl.metrics.neural import bertscores
+
+        return mean_of(bertscores(self.candidates, self.references, roberta()))
+
     def vocabulary(self) -> Measure:
         words = [set(caption.split()) for caption in self.candidates]
         return replace(mean_of(list(map(len, words))), total=len(set().union(*words)))
@@ -78,6 +82,7 @@ class Metric:
     measure: Callable[[Scorer], Measure]
     require: Callable[[], object] = lambda: None  # raises if Java or a file is absent
     parts: tuple[str, ...] = ()  # the metrics that it is made of
+    on_request: bool = False  # it downloads a model, so it runs only when it is named
 
 
 METRICS = {
@@ -94,6 +99,7 @@ METRICS = {
     "spider_fl": Metric("SPIDEr-FL", lambda s: s.penalised(s.spider), parts=("spider", "fer")),
     "sbert_sim": Metric("SBERT similarity", lambda s: mean_of(s.similarity), sentence_model),
     "fense": Metric("FENSE", lambda s: s.penalised(s.similarity), parts=("sbert_sim", "fer")),
+    "bertscore": Metric("BERTScore", Scorer.bertscore, on_request=True),
     "vocab": Metric("Vocabulary", Scorer.vocabulary),
 }
 NGRAM_METRICS = ("bleu_1", "bleu_2", "bleu_3", "bleu_4", "rouge_l", "cider_d")

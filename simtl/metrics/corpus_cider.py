@@ -32,10 +32,10 @@ class CorpusCider:
 
     @classmethod
     def of(cls, references: Groups) -> Self:
-        clip, found = _clip_of(references), []
+        clip, used = _clip_of(references), []
         for owner, ngram, _ in _count([caption.split() for caption in chain(*references)]):
-            found.append(ngram[np.unique(ngram * MIX + clip[owner], return_index=True)[1]])
-        ngrams, clips = np.unique(np.concatenate(found), return_counts=True)
+            used.append(ngram[np.unique(ngram * MIX + clip[owner], return_index=True)[1]])
+        ngrams, clips = np.unique(np.concatenate(used), return_counts=True)
         common = clips > 1  # one that a single clip uses weighs as much as an unseen one
         idf = np.log(max(2, len(references)) / np.append(clips[common], 1))
         return cls(ngrams[common], idf.astype(np.float32))

@@ -1,4 +1,4 @@
-"""The large files behind SPICE and the neural metrics. Only `fetch_missing` uses the network."""
+"""The large files behind SPICE and the neural metrics. Only `fetch_missing` downloads."""
 
 import os
 import shutil
@@ -6,14 +6,17 @@ import zipfile
 import zlib
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from simtl.errors import SimtlError
 from simtl.files import atomic, cache_dir, expand
+from simtl.progress import note
 
 FIX = "run `simtl doctor --fetch`"
 
 CORENLP_RELEASE = "stanford-corenlp-full-2015-12-09"
 CORENLP_URL = f"https://nlp.stanford.edu/software/{CORENLP_RELEASE}.zip"  # no checksum is published
+MAVEN_URL = "https://repo1.maven.org/maven2/edu/stanford/nlp/stanford-corenlp/3.6.0"
 CORENLP_JARS = ("stanford-corenlp-3.6.0.jar", "stanford-corenlp-3.6.0-models.jar")
 
 DETECTOR = "echecker_clotho_audiocaps_base.ckpt"
@@ -21,6 +24,7 @@ DETECTOR_URL = f"https://github.com/blmoistawinde/fense/releases/download/V0.1/{
 DETECTOR_SHA256 = "1a719f090af70614bbdb9f9437530b7e133c48cfa4a58d964de0d47fc974a2fa"
 
 SENTENCE_MODEL = "sentence-transformers/paraphrase-TinyBERT-L6-v2"
+ROBERTA = "FacebookAI/roberta-base"
 TOKENIZER_FILES = ["*.json", "vocab.txt"]
 
 
@@ -48,6 +52,13 @@ def detector_checkpoint() -> Path:
     return path
 
 
+def read_detector(path: Path) -> dict[str, Any]:
+    """Its `model_type`, `num_classes` and `state_dict`. No code in the file is run."""
+    import torch
+
+    return dict(torch.load(path, map_location="cpu", weights_only=True))
+
+
 def model_folder(name: str) -> Path:
     """A Hugging Face model's files, in a folder named after it."""
     folder = _model_path(name)
@@ -58,6 +69,11 @@ def model_folder(name: str) -> Path:
 
 def sentence_model() -> Path:
     return model_folder(SENTENCE_MODEL)
+
+
+def roberta() -> Path | str:
+    """A copy among the scoring files, or else the name that Hugging Face's client fetches."""
+    return folder if (folder := _model_path(ROBERTA)).is_dir() else ROBERTA
 
 
 def fetch_missing() -> list[SimtlError]:
@@ -72,10 +88,30 @@ def fetch_missing() -> list[SimtlError]:
 
 
 def fetch_corenlp() -> None:
-    from simtl.files.downloads import fetch
-
+    """Stanford's host is sometimes down for days, and Maven Central has the two jars too."""
     if _is_there(corenlp_jars):
         return
+    try:
+        _fetch_corenlp_release()
+    except SimtlError as error:
+        note(f"{error}; trying Maven Central")
+        _fetch_corenlp_jars()
+
+
+def _fetch_corenlp_jars() -> None:
+    from simtl.files.downloads import fetch
+
+    for jar in (scoring_folder() / name for name in CORENLP_JARS):
+        if not zipfile.is_zipfile(jar):
+            jar.unlink(missing_ok=True)
+        if not zipfile.is_zipfile(fetch(f"{MAVEN_URL}/{jar.name}", jar, None)):
+            jar.unlink()
+            raise SimtlError(f"what came from {MAVEN_URL} is not {jar.name}: {FIX} again")
+
+
+def _fetch_corenlp_release() -> None:
+    from simtl.files.downloads import fetch
+
     path = scoring_folder() / f"{CORENLP_RELEASE}.zip"
     if not zipfile.is_zipfile(path):
         path.unlink(missing_ok=True)  # a copy that was cut short
@@ -98,9 +134,7 @@ def fetch_detector() -> None:
     from simtl.files.downloads import fetch
 
     path = fetch(DETECTOR_URL, scoring_folder() / DETECTOR, f"sha256:{DETECTOR_SHA256}")
-    from simtl.metrics.fense import read_checkpoint
-
-    _fetch_model(read_checkpoint(path)["model_type"], TOKENIZER_FILES)
+    _fetch_model(read_detector(path)["model_type"], TOKENIZER_FILES)
 
 
 def fetch_sentence_model() -> None:

@@ -88,13 +88,13 @@ def differences(
     spans = intervals([paired(a, b) for a, b in pairs])
     # Were the systems alike, swapping their captions on any set of clips would change nothing.
     swapped = _draw([Measure(b.counts - a.counts, a.formula) for a, b in pairs], swaps)
-    found = []
+    leads = []
     for (a, b), span, swap in zip(pairs, spans, swapped, strict=True):
         value = b.corpus - a.corpus
         chance = b.formula(b.counts.sum(axis=0) - swap) - a.formula(a.counts.sum(axis=0) + swap)
         as_large = int((np.abs(chance) >= abs(value) - 1e-12).sum())
-        found.append(Difference(value, span, (as_large + 1) / (swaps + 1)))
-    return found
+        leads.append(Difference(value, span, (as_large + 1) / (swaps + 1)))
+    return leads
 
 
 def _draw(measures: Sequence[Measure], swaps: int = 0) -> list[Floats]:

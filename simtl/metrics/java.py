@@ -26,12 +26,12 @@ START_SECONDS = 120.0
 def find_java() -> str:
     """`$SIMTL_JAVA`, or else the one on the PATH or in `$JAVA_HOME`."""
     if chosen := os.environ.get("SIMTL_JAVA"):
-        if found := shutil.which(expand(chosen)):
-            return found
+        if program := shutil.which(expand(chosen)):
+            return program
         raise SimtlError(f"SIMTL_JAVA is {chosen}, which is not a program: correct or unset it")
     home = os.environ.get("JAVA_HOME")
-    if found := shutil.which("java") or (home and shutil.which("java", path=Path(home, "bin"))):
-        return found
+    if program := shutil.which("java") or (home and shutil.which("java", path=Path(home, "bin"))):
+        return program
     raise SimtlError(f"Java was not found: {INSTALL}")
 
 

@@ -63,8 +63,8 @@ class Ngrams:
 def is_among(values: Integers, others: Integers) -> NDArray[np.bool_]:
     """`np.isin` for sparse numbers, several times faster."""
     ordered = np.append(np.sort(others), -1)
-    found: NDArray[np.bool_] = ordered[np.searchsorted(ordered[:-1], values)] == values
-    return found
+    among: NDArray[np.bool_] = ordered[np.searchsorted(ordered[:-1], values)] == values
+    return among
 
 
 def _number(captions: list[list[str]], lengths: Integers, size: int) -> list[Grams]:
@@ -73,13 +73,13 @@ def _number(captions: list[list[str]], lengths: Integers, size: int) -> list[Gra
     owner = np.repeat(np.arange(len(captions)), lengths)
     end = np.cumsum(lengths)[owner]
     start, gram = np.arange(len(words)), words
-    found = [_occurrences(owner, gram, size)]
+    orders = [_occurrences(owner, gram, size)]
     for extra in range(1, LONGEST):  # an n-gram is an (n-1)-gram and one more word
         fits = start + extra < end[start]
         start = start[fits]
         gram = np.unique(gram[fits] * size + words[start + extra], return_inverse=True)[1]
-        found.append(_occurrences(owner[start], gram, size))
-    return found
+        orders.append(_occurrences(owner[start], gram, size))
+    return orders
 
 
 def _occurrences(owner: Integers, gram: Integers, size: int) -> Grams:

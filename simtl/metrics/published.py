@@ -46,12 +46,14 @@ def check_against_published() -> dict[str, Agreement | str]:
     except (KeyError, ValueError, SyntaxError) as error:
         raise SimtlError(f"{table.path} is damaged: delete it and run again") from error
     scores = evaluate(candidates, references)
-    found: dict[str, Agreement | str] = {}
+    agreements: dict[str, Agreement | str] = {}
     for name, column in columns.items():
         if name in scores.per_clip:
             ours = scores.per_clip[name]
             theirs = np.array([float(row.cells[column]) for row in table.rows])
-            found[name] = Agreement(ours.mean(), theirs.mean(), float(np.abs(ours - theirs).mean()))
+            agreements[name] = Agreement(
+                ours.mean(), theirs.mean(), float(np.abs(ours - theirs).mean())
+            )
         elif name in scores.skipped:
-            found[name] = scores.skipped[name]
-    return found
+            agreements[name] = scores.skipped[name]
+    return agreements

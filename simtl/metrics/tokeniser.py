@@ -72,9 +72,9 @@ def _spaced(text: str) -> str:
     )
 
 
-def _usual_width(found: re.Match[str]) -> str:
+def _usual_width(match: re.Match[str]) -> str:
     """Full-width letters and digits, and half-width kana. The block's other signs just go."""
-    return unicodedata.normalize("NFKC", found[0]) if found[0].isalnum() else " "
+    return unicodedata.normalize("NFKC", match[0]) if match[0].isalnum() else " "
 
 
 @cache

@@ -99,3 +99,16 @@ def test_fetching_unpacks_the_jars_and_redoes_a_download_cut_short(scoring_files
         monkeypatch.setattr(files, "CORENLP_URL", f"{server.url}/corenlp.zip")
         files.fetch_corenlp()
     assert [path.read_bytes() for path in files.corenlp_jars()] == [jar, jar]
+
+
+def test_the_jars_come_from_maven_when_stanfords_host_is_down(scoring_files, monkeypatch):
+    first, second = files.CORENLP_JARS
+    jar = zipped({"A.class": b"code"})
+    with serve({first: jar, second: b"a login page", f"whole/{second}": jar}) as server:
+        monkeypatch.setattr(files, "CORENLP_URL", f"{server.url}/absent")
+        monkeypatch.setattr(files, "MAVEN_URL", server.url)
+        with pytest.raises(SimtlError, match=f"is not {second}"):
+            files.fetch_corenlp()
+        monkeypatch.setattr(files, "MAVEN_URL", f"{server.url}/whole")
+        files.fetch_corenlp()
+    assert [path.read_bytes() for path in files.corenlp_jars()] == [jar, jar]

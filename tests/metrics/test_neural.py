@@ -1,4 +1,4 @@
-"""The neural metrics on small stand-ins. `scripts/parity` compares them with aac-metrics."""
+"""The neural metrics. FENSE runs on stand-ins, and `scripts/parity` holds it to aac-metrics."""
 
 import hashlib
 
@@ -11,8 +11,8 @@ from simtl import SimtlError
 from simtl.metrics import METRICS, evaluate, files
 from simtl.metrics import published as published_check
 from simtl.metrics.catalogue import Scorer
-from simtl.metrics.fense import CaptionEncoder
 from simtl.metrics.measure import mean_of
+from simtl.metrics.neural import CaptionEncoder
 from tests.loopback import serve
 
 WORDS = "[PAD] [UNK] [CLS] [SEP] [MASK] a dog barks and rain falls on roof the".split()  # noqa: SIM905
@@ -81,6 +81,30 @@ def test_a_second_system_does_not_encode_the_references_again(bert, monkeypatch)
     assert seen == CANDIDATES
 
 
+def test_bertscore_is_the_packages():
+    """The figures are bert-score 0.3.13's F1 on roberta-base, beside transformers 5.27.1."""
+    clips = {
+        "A dog barks.": ["a dog is barking in a yard", "barking and growling"],
+        "rain is pouring onto a tin roof while thunder rumbles": [
+            "heavy rain falls on a roof",
+            "thunder claps during a downpour",
+            "water drips",
+        ],
+        "someone's typing on a keyboard": ["a high-pitched whistle blows"],
+        "birds chirp": ["birds chirp", "a car passes"],
+        "a a a a": ["an engine idles"],
+        "": ["wind blows"],  # the package sets an empty caption's score to 0
+    }
+    scores = evaluate(list(clips), list(clips.values()), ["BERTScore"]).per_clip["bertscore"]
+    assert scores == pytest.approx([0.909694, 0.908646, 0.833554, 1, 0.766563, 0], abs=1e-5)
+
+
+def test_bertscore_fetches_nothing_unless_it_is_named(monkeypatch):
+    monkeypatch.setenv("SIMTL_JAVA", "absent")
+    scores = evaluate(CANDIDATES, REFERENCES)
+    assert "bertscore" not in scores.corpus | scores.skipped
+
+
 def test_other_weights_are_never_reported_as_the_detector(scoring_files):
     (scoring_files / files.DETECTOR).write_bytes(b"cut short")
     with pytest.raises(SimtlError, match="not the published file"):
@@ -102,6 +126,7 @@ def test_doctor_fetches_the_detector_though_another_download_fails(detector, cli
     with serve({"detector": weights}) as server:
         monkeypatch.setattr(files, "DETECTOR_URL", f"{server.url}/detector")
         monkeypatch.setattr(files, "CORENLP_URL", f"{server.url}/absent")
+        monkeypatch.setattr(files, "MAVEN_URL", f"{server.url}/absent")
         result = cli("doctor", "--fetch")
     states = {line[:18].strip(): line[18:] for line in result.out.splitlines()}
     assert result.status == 1
