@@ -93,3 +93,8 @@ class SpecAugment:
                 width = int(draw() * widest)
                 mel.narrow(axis, int(draw() * (size - width)), width).fill_(fill)
         return mel
+
+    def with_means(self, mel: Tensor, frame_rate: int = 100) -> Tensor:
+        """Each row's stripes are filled with its own mean, so that no row depends on its batch."""
+        unmasked = self(torch.ones_like(mel), frame_rate=frame_rate).bool()
+        return mel.where(unmasked, mel.mean((1, 2), keepdim=True))

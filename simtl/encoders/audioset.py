@@ -1,13 +1,14 @@
 """What the networks trained on AudioSet share: a front end, and the shape of their checkpoints."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
 from simtl.audio.mel import LogMel, SpecAugment
-from simtl.encoders.base import HEARD_AUDIOCAPS, AudioEncoder
+from simtl.encoders.base import HEARD_AUDIOCAPS
+from simtl.encoders.layers import LayeredEncoder
 from simtl.encoders.weights import RANDOM, Tensors, load_random, load_weights, read_tensors
 from simtl.errors import SimtlError
 from simtl.files import expand
@@ -16,8 +17,8 @@ FILTERS = "logmel_extractor.melW"
 FRONT_END = ("spectrogram_extractor.", FILTERS)
 
 
-class AudioSetEncoder(AudioEncoder):
-    """A log-mel, normalised by the network's `bn0`, then the network."""
+class AudioSetEncoder(LayeredEncoder):
+    """A log-mel, normalised by the network's `bn0`, then the network, which yields its stages."""
 
     sample_rate = 32_000
     caveats = frozenset({HEARD_AUDIOCAPS})  # AudioCaps' clips are AudioSet's
@@ -50,10 +51,9 @@ class AudioSetEncoder(AudioEncoder):
         """From the checkpoint's names to the network's."""
         return tensors
 
-    def forward(self, waves: Tensor, augment: SpecAugment) -> Tensor:
+    def layers(self, waves: Tensor, augment: SpecAugment) -> Iterator[Tensor]:
         mel = self.network.get_submodule("bn0")(self.mel(waves).mT).mT
-        frames: Tensor = self.network(augment(mel))
-        return frames
+        yield from self.network(augment(mel))
 
     def _check_filters(self, stored: Tensor, path: Path) -> None:
         """Weights for another sample rate have the same shapes, and would load without a word."""

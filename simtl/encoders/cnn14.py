@@ -1,5 +1,6 @@
 """Cnn14 from PANNs (Kong et al. 2020)."""
 
+from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 
@@ -18,7 +19,7 @@ CHANNELS = (1, 64, 128, 256, 512, 1024, 2048)
 
 
 class Cnn14(AudioSetEncoder):
-    kind, width = "cnn14", CHANNELS[-1]
+    kind, width, widths = "cnn14", CHANNELS[-1], CHANNELS[1:]
     unused = ("fc1.", "fc_audioset.")
     shortest_seconds = 0.32  # five poolings make one frame of 32
 
@@ -43,13 +44,13 @@ class Network(nn.Module):
         for number, (inputs, outputs) in enumerate(pairwise(CHANNELS), 1):
             self.add_module(f"conv_block{number}", Block(inputs, outputs))
 
-    def forward(self, mel: Tensor) -> Tensor:
+    def forward(self, mel: Tensor) -> Iterator[Tensor]:
         _, *pooled, last = self.children()
         x = mel[:, None].contiguous(memory_format=torch.channels_last)
         for block in pooled:
             x = F.avg_pool2d(block(x), 2)
-        grid: Tensor = last(x)  # (batch, width, frames, 2)
-        return grid.mean(3).mT
+            yield x.permute(0, 2, 3, 1).mean(2)
+        yield last(x).mean(3).mT  # from (batch, width, frames, 2)
 
 
 class Block(nn.Sequential):

@@ -1,5 +1,6 @@
 """ConvNeXt-Tiny trained on AudioSet (Pellegrini et al. 2023)."""
 
+from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -28,7 +29,7 @@ def published() -> Path:
 
 
 class ConvNeXt(AudioSetEncoder):
-    kind, width, bands = "convnext", WIDTHS[-1], 224
+    kind, width, widths, bands = "convnext", WIDTHS[-1], WIDTHS, 224
     unused = ("norm.", "head_audioset.")
     shortest_seconds = 0.32
 
@@ -66,11 +67,11 @@ class Network(nn.Module):
             for width, depth in zip(WIDTHS, DEPTHS, strict=True)
         )
 
-    def forward(self, mel: Tensor) -> Tensor:
+    def forward(self, mel: Tensor) -> Iterator[Tensor]:
         x = mel[..., None]
         for downsample, stage in zip(self.downsample_layers, self.stages, strict=True):
             x = stage(downsample(x))
-        return x.mean(2)
+            yield x.mean(2)
 
 
 class Conv(nn.Conv2d):

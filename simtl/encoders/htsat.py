@@ -9,7 +9,7 @@ from torch import Tensor
 from simtl.encoders.audioset import AudioSetEncoder
 from simtl.encoders.base import EXTRA_CAPTION_DATA, HEARD_AUDIOCAPS
 from simtl.encoders.hub import model_file, weights_file
-from simtl.encoders.swin import WIDTH, Block, Swin
+from simtl.encoders.swin import WIDTHS, Swin
 from simtl.encoders.weights import Tensors, cached_weights, read_tensors, under
 from simtl.errors import SimtlError
 from simtl.files.digests import file_digests
@@ -44,16 +44,13 @@ def published() -> Path:
 
 
 class HTSAT(AudioSetEncoder):
-    kind, width = "htsat", WIDTH
+    kind, width, widths = "htsat", WIDTHS[-1], WIDTHS
     unused = ("tscam_conv.", "head.")
     # The network stretches any input to 10.24 s, so padding keeps its frames 0.3125 s apart.
     window_seconds = shortest_seconds = 10.0
 
     def __init__(self, weights: str | None = None, default: Callable[[], Path] = published) -> None:
         super().__init__(Swin, weights, default)
-        for module in self.modules():
-            if isinstance(module, Block):
-                module.lay_out()
 
     def rename(self, tensors: Tensors) -> Tensors:
         tensors = under("sed_model.", tensors) or tensors

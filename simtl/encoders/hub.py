@@ -69,8 +69,8 @@ def read_hub_config(source: str, kind: str | None = None) -> dict[str, Any]:
     return config
 
 
-def from_pretrained(kind: Any, source: str, **options: Any) -> Any:
-    """Any transformers class's `from_pretrained`, quietly and without a repository's own code."""
+def from_pretrained(kind: Any, source: str, trusted: bool = False, **options: Any) -> Any:
+    """Any transformers class's `from_pretrained`, quietly. Only `trusted` code is run."""
     from transformers.utils import logging
 
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
@@ -78,7 +78,7 @@ def from_pretrained(kind: Any, source: str, **options: Any) -> Any:
     logging.disable_progress_bar()
     try:
         place = str(expand(source)) if source.startswith("~") else source
-        return kind.from_pretrained(place, trust_remote_code=False, **options)
+        return kind.from_pretrained(place, trust_remote_code=trusted, **options)
     except Exception as error:  # each file format has errors of its own
         cause = str(error).partition("\n")[0]
         raise SimtlError(f"{source} cannot be loaded ({cause}): check its files") from error
@@ -88,10 +88,15 @@ def from_pretrained(kind: Any, source: str, **options: Any) -> Any:
             logging.enable_progress_bar()
 
 
-def load_model(kind: Any, weights: Path, unused: tuple[str, ...]) -> "PreTrainedModel":
-    """transformers fills a missing tensor at random; here only the `unused` ones may be missing."""
+def load_model(
+    kind: Any, weights: Path, unused: tuple[str, ...], code: str | None = None
+) -> "PreTrainedModel":
+    """transformers fills a missing tensor at random; here only the `unused` ones may be missing.
+
+    `code` is the hub id or folder of a model whose own code the user trusts.
+    """
     model, report = from_pretrained(
-        kind, str(weights.parent), dtype="float32", output_loading_info=True
+        kind, code or str(weights.parent), bool(code), dtype="float32", output_loading_info=True
     )
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith(unused)):
         raise SimtlError(f"{weights} lacks {some_of(missing, 3)}: give the complete model")

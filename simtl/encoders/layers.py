@@ -38,6 +38,9 @@ class LayeredEncoder(AudioEncoder):
         steps = every[-1].shape[1]
         return torch.cat([torch.stack([resample_steps(x, steps) for x in xs]) for xs in every], 2)
 
+    def keep_layers(self, count: int) -> None:
+        """Only the first `count` will be asked for. Needed where `layers` computes all at once."""
+
     @property
     def layer_widths(self) -> tuple[int, ...]:
         return self.widths if self.layer == MIX else (self.width,)
@@ -55,6 +58,7 @@ def choose_layer(encoder: AudioEncoder, layer: LayerChoice) -> None:
         encoder.layer, encoder.width = layer, sum(encoder.widths)
     elif type(layer) is int and -count <= layer < count:
         encoder.layer, encoder.width = layer % count, encoder.widths[layer]
+        encoder.keep_layers(encoder.layer + 1)
     else:
         raise SimtlError(
             f"the encoder '{encoder.name}' has no layer {layer!r}: "
@@ -62,3 +66,31 @@ def choose_layer(encoder: AudioEncoder, layer: LayerChoice) -> None:
         )
     kind = encoder.fingerprint.rsplit("-", 1)[0]
     encoder.fingerprint = fingerprint(kind, encoder.fingerprint, {"layer": encoder.layer})
+
+
+def fix_unused_weights(encoder: LayeredEncoder) -> None:
+    """Turn frozen weights that feed nothing into buffers, so that every parameter can learn.
+
+    They are the layers after a chosen one, and what a model keeps for its pretraining.
+    """
+    if torch.is_inference_mode_enabled():  # nothing made in it can learn
+        return
+    frozen = {parameter for parameter in encoder.parameters() if not parameter.requires_grad}
+    for parameter in frozen:
+        parameter.requires_grad_(True)
+    wave = encoder.pad(torch.zeros(encoder.sample_rate // 2)).to(encoder.hardware.device)
+    with torch.enable_grad():
+        waiting = [encoder.to(wave.device)(wave[None], SpecAugment()).grad_fn]
+    graph = set()
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in graph:
+            graph.add(node)
+            waiting += [source for source, _ in node.next_functions]
+    unused = frozen - {getattr(node, "variable", None) for node in graph}
+    for parameter in frozen:
+        parameter.requires_grad_(False)
+    for module in encoder.modules():
+        for name, parameter in list(module.named_parameters(recurse=False)):
+            if parameter in unused:
+                delattr(module, name)
+                module.register_buffer(name, parameter.detach(), persistent=False)

@@ -1,13 +1,16 @@
 """Audio encoders by name. An installed plug-in takes the place of ours of the same name."""
 
+import os
 from collections.abc import Callable
 from importlib.metadata import EntryPoint, entry_points
 from typing import TypeVar
 
 from simtl.encoders.base import AudioEncoder
-from simtl.encoders.layers import LayerChoice, choose_layer
+from simtl.encoders.layers import LayerChoice, LayeredEncoder, choose_layer, fix_unused_weights
 from simtl.encoders.text import TextEncoder
+from simtl.encoders.weights import RANDOM
 from simtl.errors import SimtlError
+from simtl.files import expand
 from simtl.hardware import Hardware
 
 Encoder = TypeVar("Encoder", bound=AudioEncoder | TextEncoder)
@@ -24,9 +27,9 @@ OURS = {  # name: what makes it, within this package
     "efficientat-mn10-tags": "efficientat:mn10_tags",
     "efficientat-tags": "efficientat:mn04_tags",
     "htsat": "htsat:HTSAT",
-    "hubert": "speech:hubert",
+    "hubert": "pretrained:hubert",
     "npy": "precomputed:Precomputed",
-    "wav2vec2": "speech:wav2vec2",
+    "wav2vec2": "pretrained:wav2vec2",
     "whisper": "whisper:base",
     "whisper-base": "whisper:base",
     "whisper-small": "whisper:small",
@@ -47,6 +50,26 @@ def audio_encoder_names() -> list[str]:
     return sorted(_makers())
 
 
+def full_encoder_name(name: str) -> str:
+    """The name under which an encoder opens from anywhere: a folder's is absolute."""
+    if name in _makers():
+        return name
+    if name and expand(name).is_dir():
+        return str(expand(name).resolve())
+    if name and expand(name).is_file():
+        raise SimtlError(
+            f"{name} is a file: give the folder of a transformers model as the encoder, "
+            "or name the encoder and give the file as its weights"
+        )
+    if "/" not in name and os.sep not in name:
+        raise SimtlError(
+            f"unknown audio encoder '{name}': choose one of {', '.join(audio_encoder_names())}, "
+            "give a hub id or a folder, install the package that provides it, "
+            "or give `simtl.load` an instance as encoder="
+        )
+    return name
+
+
 def load_audio_encoder(
     name: str,
     hardware: Hardware,
@@ -54,15 +77,21 @@ def load_audio_encoder(
     accelerate: bool = True,
     layer: LayerChoice = None,
 ) -> AudioEncoder:
-    """`weights`: None for the published ones, a path, a hub id, or "random"."""
-    makers = _makers()
-    if name not in makers:
-        raise SimtlError(
-            f"unknown audio encoder '{name}': choose one of {', '.join(audio_encoder_names())}, "
-            "install the package that provides it, or give `simtl.load` an instance as encoder="
-        )
+    """`name` is an encoder's own, or the hub id or folder of one of transformers' audio models.
+
+    `weights` is None for the published ones, a path, a hub id, or "random". `layer` is None for
+    the usual output, a layer's number, or "mix" for all layers side by side.
+    """
+    name = full_encoder_name(name)
     try:
-        encoder: AudioEncoder = makers[name].load()(weights)
+        if maker := _makers().get(name):
+            encoder: AudioEncoder = maker.load()(weights)
+        elif weights == RANDOM:
+            raise SimtlError(f"{name} has no random weights: leave them out, or give a copy of it")
+        else:
+            from simtl.encoders.pretrained import open_pretrained
+
+            encoder = open_pretrained(weights or name)
     except ImportError as error:
         raise SimtlError(
             f"the encoder '{name}' cannot be imported ({error}): install what it needs"
@@ -92,6 +121,8 @@ def ready_encoder(
             )
         return encoder
     encoder.hardware, encoder.accelerated = hardware, accelerate
+    if isinstance(encoder, LayeredEncoder) and not accelerate:
+        fix_unused_weights(encoder.eval())
     encoder.requires_grad_(False).eval().to(hardware.device)
     if encoder.batchable and hardware.device.type == "cuda":  # on a CPU, batches gain nothing
         encoder.batch_samples = BATCH_SECONDS * encoder.sample_rate

@@ -4,6 +4,7 @@ Names follow the original checkpoint. It equals transformers' `ClapAudioModel`, 
 seconds to import, and rebuilds its masks and copies its tokens several times in every block.
 """
 
+from collections.abc import Iterator
 from typing import cast
 
 import torch
@@ -12,8 +13,7 @@ from torch import Tensor, nn
 
 BANDS, FOLDS, PATCH, WINDOW = 64, 4, 4, 8
 IMAGE = BANDS * FOLDS  # the side of the square: 256
-DEPTHS, FIRST_WIDTH, HEAD_WIDTH = (2, 2, 6, 2), 96, 24
-WIDTH = FIRST_WIDTH * 2 ** (len(DEPTHS) - 1)
+DEPTHS, WIDTHS, HEAD_WIDTH = (2, 2, 6, 2), (96, 192, 384, 768), 24
 MASKED = -100.0  # as trained; not minus infinity
 
 
@@ -22,27 +22,31 @@ class Swin(nn.Module):
         super().__init__()
         self.bn0 = nn.BatchNorm1d(BANDS)
         self.patch_embed = nn.ModuleDict(
-            {"proj": nn.Conv2d(1, FIRST_WIDTH, PATCH, PATCH), "norm": nn.LayerNorm(FIRST_WIDTH)}
+            {"proj": nn.Conv2d(1, WIDTHS[0], PATCH, PATCH), "norm": nn.LayerNorm(WIDTHS[0])}
         )
-        self.layers = nn.Sequential(*(Stage(level) for level in range(len(DEPTHS))))
-        self.norm = nn.LayerNorm(WIDTH)
+        self.layers = nn.ModuleList(Stage(level) for level in range(len(DEPTHS)))
+        self.norm = nn.LayerNorm(WIDTHS[-1])
 
-    def forward(self, mel: Tensor) -> Tensor:
-        """(batch, up to 1024 frames, 64) -> (batch, 32, 768)"""
+    def forward(self, mel: Tensor) -> Iterator[Tensor]:
+        """(batch, up to 1024 frames, 64) -> each stage's frames, down to (batch, 32, 768)"""
         mel = F.interpolate(
             mel[:, None], (IMAGE * FOLDS, BANDS), mode="bicubic", align_corners=True
         )
         image = mel.reshape(-1, FOLDS, IMAGE, BANDS).mT.reshape(-1, 1, IMAGE, IMAGE)
-        patches = self.patch_embed["proj"](image).flatten(2).mT
-        grid: Tensor = self.norm(self.layers(self.patch_embed["norm"](patches)))
-        # A row of the final 8 x 8 grid is a quarter of the clip in one half of the bands.
-        return grid.view(-1, FOLDS, 2, WINDOW, WIDTH).mean(2).flatten(1, 2)
+        x = self.patch_embed["norm"](self.patch_embed["proj"](image).flatten(2).mT)
+        for stage in self.layers:
+            assert isinstance(stage, Stage)
+            x = stage.blocks(x.float())  # sums stay in float32 at any precision
+            grid = x if stage.downsample else self.norm(x)
+            # A row of the square is a quarter of the clip in some of the bands.
+            yield grid.unflatten(1, (FOLDS, -1, stage.side)).mean(2).flatten(1, 2)
+            x = stage.merge_patches(x)
 
 
 class Stage(nn.Module):
     def __init__(self, level: int) -> None:
         super().__init__()
-        width, self.side = FIRST_WIDTH * 2**level, IMAGE // PATCH // 2**level
+        width, self.side = WIDTHS[level], IMAGE // PATCH // 2**level
         last = self.side == WINDOW
         shifts = (0 if last or index % 2 == 0 else WINDOW // 2 for index in range(DEPTHS[level]))
         self.blocks = nn.Sequential(*(Block(width, self.side, shift) for shift in shifts))
@@ -52,11 +56,10 @@ class Stage(nn.Module):
         }
         self.downsample = None if last else nn.ModuleDict(merge)
 
-    def forward(self, x: Tensor) -> Tensor:
-        grid: Tensor = self.blocks(x.float())  # sums stay in float32 at any precision
+    def merge_patches(self, grid: Tensor) -> Tensor:
         if self.downsample is None:
             return grid
-        squares = grid.view(len(x), self.side // 2, 2, self.side // 2, 2, -1)
+        squares = grid.view(len(grid), self.side // 2, 2, self.side // 2, 2, -1)
         joined = squares.permute(0, 1, 3, 4, 2, 5).flatten(3).flatten(1, 2)
         merged: Tensor = self.downsample["reduction"](self.downsample["norm"](joined))
         return merged
@@ -65,10 +68,10 @@ class Stage(nn.Module):
 class Block(nn.Module):
     order: Tensor  # the tokens, window by window
     back: Tensor
+    mask: Tensor  # (windows or 1, 1, 64, 64), added to the scores
 
     def __init__(self, width: int, side: int, shift: int) -> None:
         super().__init__()
-        self.side, self.shift = side, shift
         self.norm1, self.attn, self.norm2 = (
             nn.LayerNorm(width),
             Attention(width),
@@ -77,27 +80,26 @@ class Block(nn.Module):
         self.mlp = nn.ModuleDict(
             {"fc1": nn.Linear(width, 4 * width), "fc2": nn.Linear(4 * width, width)}
         )
-
-    def lay_out(self) -> None:
-        """Once the weights are in: shifting and cutting into windows become one gather."""
-        side, shift = self.side, self.shift
-        grid = torch.arange(side * side).view(side, side).roll((-shift, -shift), (0, 1))
+        # Shifting and cutting into windows are one gather.
+        grid = (
+            torch.arange(side * side, device="cpu").view(side, side).roll((-shift, -shift), (0, 1))
+        )
         windows = grid.unfold(0, WINDOW, WINDOW).unfold(1, WINDOW, WINDOW).reshape(-1, WINDOW**2)
         self.register_buffer("order", windows.flatten(), persistent=False)
         self.register_buffer("back", windows.flatten().argsort(), persistent=False)
         # Tokens that the shift wrapped around an edge must not see their false neighbours.
         wrapped = 2 * (windows // side < shift) + (windows % side < shift)
         apart = wrapped[:, None, :, None] != wrapped[:, None, None, :]
-        self.attn.lay_out(MASKED * (apart if shift else apart[:1]))
+        self.register_buffer("mask", MASKED * (apart if shift else apart[:1]), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        attended = self.attn(self.norm1(x).index_select(1, self.order))
+        attended = self.attn(self.norm1(x).index_select(1, self.order), self.mask)
         x = x.add(attended.index_select(1, self.back))
-        return x.add_(self.mlp["fc2"](F.gelu(self.mlp["fc1"](self.norm2(x)))))
+        return x.add(self.mlp["fc2"](F.gelu(self.mlp["fc1"](self.norm2(x)))))
 
 
 class Attention(nn.Module):
-    offsets: Tensor  # (windows or 1, heads, 64, 64), added to the scores
+    distances: Tensor  # (64, 64): for each pair of a window's tokens, its row in the table
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -105,16 +107,14 @@ class Attention(nn.Module):
         self.qkv, self.proj = nn.Linear(width, 3 * width), nn.Linear(width, width)
         table = torch.empty((2 * WINDOW - 1) ** 2, self.heads)
         self.relative_position_bias_table = nn.Parameter(table)
-
-    def lay_out(self, mask: Tensor) -> None:
-        token = torch.arange(WINDOW**2)
+        token = torch.arange(WINDOW**2, device="cpu")
         place = token // WINDOW * (2 * WINDOW - 1) + token % WINDOW
-        bias = self.relative_position_bias_table.detach()[place[:, None] - place + place[-1]]
-        self.register_buffer("offsets", (bias.permute(2, 0, 1) + mask).contiguous(), False)
+        self.register_buffer("distances", place[:, None] - place + place[-1], persistent=False)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         q, k, v = self.qkv(x).view(-1, WINDOW**2, 3, self.heads, HEAD_WIDTH).permute(2, 0, 3, 1, 4)
-        offsets = self.offsets
+        bias = F.embedding(self.distances, self.relative_position_bias_table)
+        offsets = bias.permute(2, 0, 1).contiguous() + mask  # (windows or 1, heads, 64, 64)
         if len(offsets) not in (1, len(q)):
             offsets = offsets.repeat(len(x), 1, 1, 1)
         attended = F.scaled_dot_product_attention(q, k, v, offsets)

@@ -29,5 +29,6 @@ def share_speech(scores: Tensor, voices: Tensor) -> Tensor:
 def load_head(head: nn.Module, path: Path) -> str:
     """Load weights of our own, and return their digest."""
     content = path.read_bytes()
-    head.load_state_dict({name: t.float() for name, t in load(content).items()}, assign=True)
+    tensors = {name: tensor.float() for name, tensor in load(content).items()}
+    head.requires_grad_(False).load_state_dict(tensors, assign=True)
     return hashlib.sha256(content).hexdigest()

@@ -165,11 +165,11 @@ def fingerprint(kind: str, digest: str, settings: Mapping[str, object] | None = 
 
 
 def load_weights(network: nn.Module, tensors: Tensors, path: Path, kind: str) -> str:
-    """Load strictly, and return the fingerprint."""
-    load_strictly(network, tensors, path, kind)
+    """Load strictly, freeze, and return the fingerprint."""
+    load_strictly(network.requires_grad_(False), tensors, path, kind)
     return fingerprint(kind, weights_digest(path, tensors.values(), kind))
 
 
 def load_random(network: nn.Module, kind: str) -> str:
-    network.load_state_dict(random_tensors(network), assign=True)
+    network.requires_grad_(False).load_state_dict(random_tensors(network), assign=True)
     return fingerprint(kind, RANDOM, {"size": sum(p.numel() for p in network.parameters())})

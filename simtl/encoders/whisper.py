@@ -1,23 +1,25 @@
 """Whisper's encoder, run on the clip's true length instead of a padded 30 s."""
 
+from collections.abc import Iterator
 from functools import partial
-from typing import cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from simtl.audio.mel import LogMel, SpecAugment
-from simtl.encoders.base import AudioEncoder
 from simtl.encoders.hub import WEIGHT_FILES, model_file, read_hub_config
+from simtl.encoders.layers import LayeredEncoder
 from simtl.encoders.weights import RANDOM, load_random, load_weights, read_tensors, under
 
-SIZES = {"tiny": (384, 4), "base": (512, 6), "small": (768, 12)}  # width, layers
-HEAD_WIDTH = 64  # at every size
+SIZES = {"tiny": (384, 4, 6), "base": (512, 6, 8), "small": (768, 12, 12)}  # width, blocks, heads
+CONFIG_KEYS = ("d_model", "encoder_layers", "encoder_attention_heads", "num_mel_bins")
 POSITIONS = 1500  # 30 s at 50 a second
 
 
-class Whisper(AudioEncoder):
+class Whisper(LayeredEncoder):
+    """Its layers are the convolutions' output and each block's. The last is normalised."""
+
     sample_rate = 16_000
     batchable = packable = True
     spare_seconds = 0.0  # there are no positions beyond 30 s
@@ -25,14 +27,12 @@ class Whisper(AudioEncoder):
     def __init__(self, size: str, weights: str | None = None) -> None:
         super().__init__()
         source = weights or f"openai/whisper-{size}"
-        (self.width, layers), bands = SIZES[size], 80
-        if weights != RANDOM:
-            config = read_hub_config(source, "whisper")
-            self.width = config.get("d_model", self.width)
-            layers, bands = config.get("encoder_layers", layers), config.get("num_mel_bins", bands)
+        config = {} if weights == RANDOM else read_hub_config(source, "whisper")
+        self.width, blocks, heads, bands = map(config.get, CONFIG_KEYS, (*SIZES[size], 80))
+        self.widths = (self.width,) * (blocks + 1)
         self.mel = LogMel(self.sample_rate, fft=400, hop=160, bands=bands, lowest=0, highest=8000)
         with torch.device("meta"):
-            self.network = Network(bands, self.width, layers)
+            self.network = Network(bands, self.width, blocks, heads)
         if weights == RANDOM:
             self.fingerprint = load_random(self.network, "whisper")
         else:
@@ -41,31 +41,34 @@ class Whisper(AudioEncoder):
             tensors = under("model.encoder.", tensors) or under("encoder.", tensors)
             self.fingerprint = load_weights(self.network, tensors, path, "whisper")
 
-    def forward(self, waves: Tensor, augment: SpecAugment) -> Tensor:
+    def layers(self, waves: Tensor, augment: SpecAugment) -> Iterator[Tensor]:
         decibels = self.mel(waves)[:, :-1]
         mel = decibels.maximum(decibels.amax((1, 2), keepdim=True) - 80) / 40 + 1
-        unmasked = augment(torch.ones_like(mel)).bool()  # each row is filled with its own mean
-        return cast(Tensor, self.network(mel.where(unmasked, mel.mean((1, 2), keepdim=True))))
+        yield from self.network(augment.with_means(mel))
 
 
 class Network(nn.Module):
-    def __init__(self, bands: int, width: int, layers: int) -> None:
+    def __init__(self, bands: int, width: int, blocks: int, heads: int) -> None:
         super().__init__()
         self.conv1 = nn.Conv1d(bands, width, 3, padding=1)
         self.conv2 = nn.Conv1d(width, width, 3, stride=2, padding=1)
         self.embed_positions = nn.Embedding.from_pretrained(torch.empty(POSITIONS, width))
-        self.layers = nn.Sequential(*(Layer(width) for _ in range(layers)))
+        self.layers = nn.ModuleList(Block(width, heads) for _ in range(blocks))
         self.layer_norm = nn.LayerNorm(width)
 
-    def forward(self, mel: Tensor) -> Tensor:
+    def forward(self, mel: Tensor) -> Iterator[Tensor]:
         x = F.gelu(self.conv2(F.gelu(self.conv1(mel.mT)))).mT  # (batch, frames / 2, width)
         x = x.contiguous() + self.embed_positions.weight[: x.shape[1]]
-        return cast(Tensor, self.layer_norm(self.layers(x)))
+        for block in self.layers:
+            yield x
+            x = block(x)
+        yield self.layer_norm(x)
 
 
-class Layer(nn.Module):
-    def __init__(self, width: int) -> None:
+class Block(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
         super().__init__()
+        self.heads = heads
         self.self_attn_layer_norm, self.final_layer_norm = nn.LayerNorm(width), nn.LayerNorm(width)
         names = ("q_proj", "k_proj", "v_proj", "out_proj")
         self.self_attn = nn.ModuleDict(
@@ -76,9 +79,9 @@ class Layer(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         *inward, outward = self.self_attn.values()
         normed = self.self_attn_layer_norm(x)
-        q, k, v = (each(normed).unflatten(2, (-1, HEAD_WIDTH)).transpose(1, 2) for each in inward)
+        q, k, v = (each(normed).unflatten(2, (self.heads, -1)).transpose(1, 2) for each in inward)
         x = x.add(outward(F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)))
-        return x.add_(self.fc2(F.gelu(self.fc1(self.final_layer_norm(x)))))
+        return x.add(self.fc2(F.gelu(self.fc1(self.final_layer_norm(x)))))
 
 
 tiny, base, small = (partial(Whisper, size) for size in SIZES)

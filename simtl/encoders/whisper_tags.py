@@ -1,5 +1,7 @@
 """AudioSet scores from Whisper's encoder, through a head of our own."""
 
+from itertools import islice
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -16,40 +18,27 @@ FEATURES = 8 * 512
 POOLED = 24  # Whisper's frames in one of ours: 0.48 s, as with YAMNet
 
 
-class LayerStatistics(nn.Module):
-    """Runs Whisper's layers. The last alone has forgotten much of what is not speech."""
-
-    def __init__(self, layers: nn.Sequential) -> None:
-        super().__init__()
-        self.layers = layers
-
-    def forward(self, x: Tensor) -> Tensor:
-        """(batch, frames, width) -> (batch, frames / 24, 8 x width)
-
-        Each layer's mean, and the spread in the first and third.
-        """
-        frames = max(1, round(x.shape[1] / POOLED))
-        statistics = []
-        for number, layer in enumerate(self.layers):
-            x = layer(x)
-            image = x.float()[:, None].permute(0, 3, 1, 2)  # one row, channels last
-            statistics.append(mean := F.adaptive_avg_pool2d(image, (1, frames)))
-            if number in (0, 2):
-                power = F.adaptive_avg_pool2d(image.square(), (1, frames))
-                statistics.append((power - mean.square()).clamp(min=0).sqrt())
-        return torch.cat(statistics, 1)[:, :, 0].mT
-
-
 class WhisperStatistics(Whisper):
-    """What the head reads."""
+    """What the head reads. The last layer alone has forgotten much of what is not speech."""
 
     window_seconds, spare_seconds = 10.0, 2.0  # the head learned from clips of up to 10 s
 
     def __init__(self, weights: str | None = None) -> None:
         super().__init__("base", weights)
-        self.width *= 8
-        self.network.add_module("layers", LayerStatistics(self.network.layers))
+        self.width, self.widths = 8 * self.width, ()
         self.network.add_module("layer_norm", nn.Identity())
+
+    def forward(self, waves: Tensor, augment: SpecAugment) -> Tensor:
+        """(batch, frames / 24, 8 x width): each block's mean, and the first and third's spread."""
+        statistics = []
+        for number, x in enumerate(islice(self.layers(waves, augment), 1, None)):
+            size = 1, max(1, round(x.shape[1] / POOLED))
+            image = x.float()[:, None].permute(0, 3, 1, 2)  # one row, channels last
+            statistics.append(mean := F.adaptive_avg_pool2d(image, size))
+            if number in (0, 2):
+                variance = F.adaptive_avg_pool2d(image.square(), size) - mean.square()
+                statistics.append(variance.relu().sqrt())  # at 0, clamp's gradient is infinite
+        return torch.cat(statistics, 1)[:, :, 0].mT
 
 
 class Head(nn.Module):

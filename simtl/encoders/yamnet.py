@@ -53,6 +53,8 @@ class YAMNet(AudioEncoder):
     window: Tensor
     filters: Tensor
     known: Tensor
+    class_weight: Tensor
+    class_bias: Tensor
 
     def __init__(self, weights: str | None = None) -> None:
         super().__init__()
@@ -62,7 +64,11 @@ class YAMNet(AudioEncoder):
         self.register_buffer("filters", file.values(MEL_FILTERS).T.contiguous())
         self.loudest = file.largest(INPUT)
         self.network = nn.Sequential(*(Convolution(file, number) for number in CONVOLUTIONS))
-        self.classifier = nn.ParameterList(file.layer(CLASSIFIER))
+        self.requires_grad_(False)
+        for name, values in zip(
+            ("class_weight", "class_bias"), file.layer(CLASSIFIER), strict=True
+        ):
+            self.register_buffer(name, values)
         self.register_buffer("known", torch.tensor(np.delete(range(CLASSES), UNKNOWN_CLASSES)))
 
     def prepare(self) -> None:
@@ -84,11 +90,9 @@ class YAMNet(AudioEncoder):
             mel = (
                 (power(spectrum).sqrt_() @ self.filters).add_(1e-3).log_().clamp_(max=self.loudest)
             )
-            unmasked = augment(torch.ones_like(mel)).bool()
-            mel = mel.where(unmasked, mel.mean((1, 2), keepdim=True))
             # One pass over the whole mel would be cheaper but wrong: the network was trained with
             # zeros around each patch.
-            patches = mel.unfold(1, PATCH, PATCH_HOP).mT
+            patches = augment.with_means(mel).unfold(1, PATCH, PATCH_HOP).mT
             images = patches.flatten(0, 1)[..., None].permute(0, 3, 1, 2)  # channels last
             parts = images.split(PATCHES_AT_ONCE if images.is_cpu else len(images))
             last, middle = map(torch.cat, zip(*map(self._layers, parts), strict=True))
@@ -104,7 +108,7 @@ class YAMNet(AudioEncoder):
 
     def classify(self, embeddings: Tensor) -> Tensor:
         """(..., 1024) -> Google's scores (..., 527), with 0 for the classes that YAMNet lacks."""
-        scores = F.linear(embeddings, *self.classifier).sigmoid_()
+        scores = F.linear(embeddings, self.class_weight, self.class_bias).sigmoid_()
         return scores.new_zeros(*scores.shape[:-1], CLASSES).index_copy_(-1, self.known, scores)
 
 
@@ -133,17 +137,17 @@ class Convolution(nn.Module):
         weight, bias = file.layer(number)
         depthwise = len(weight) == 1
         weight = weight.permute(3, 0, 1, 2) if depthwise else weight.permute(0, 3, 1, 2)
-        self.weight, self.bias = nn.Parameter(weight), nn.Parameter(bias)
-        self.groups = len(weight) if depthwise else 1
         self.strided, self.largest = number in STRIDED, file.largest(number + 2)
+        (outputs, inputs, kernel, _), groups = weight.shape, len(weight) if depthwise else 1
+        stride, padding = (2, 0) if self.strided else (1, kernel // 2)
+        with torch.device("meta"):
+            self.conv = nn.Conv2d(inputs * groups, outputs, kernel, stride, padding, groups=groups)
+        self.conv.load_state_dict({"weight": weight, "bias": bias}, assign=True)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.to(self.weight.dtype)
-        if self.strided:
-            x = F.conv2d(F.pad(x, (0, 1, 0, 1)), self.weight, self.bias, 2, groups=self.groups)
-        else:
-            x = F.conv2d(x, self.weight, self.bias, 1, self.weight.shape[2] // 2, 1, self.groups)
-        return x.clamp_(0, self.largest)
+        x = x.to(self.conv.weight.dtype)
+        y: Tensor = self.conv(F.pad(x, (0, 1, 0, 1)) if self.strided else x)
+        return y.clamp_(0, self.largest)
 
 
 class TFLite:

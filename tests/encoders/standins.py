@@ -107,14 +107,28 @@ def write_instructor(folder, width=32, layers=2):
     return folder
 
 
-def write_speech_model(folder, kind):
-    """A narrow wav2vec2 or HuBERT with the published strides."""
-    from transformers import AutoConfig, AutoModel, Wav2Vec2FeatureExtractor
+WAVE = {"conv_dim": [16] * 7, "num_conv_pos_embeddings": 8}
+SEW = {"conv_dim": [16] * 13, "num_conv_pos_embeddings": 8}
+MODELS = {  # model_type: its extractor, and what makes it small beside the width
+    "wav2vec2": ("Wav2Vec2", WAVE),
+    "hubert": ("Wav2Vec2", WAVE),
+    "wavlm": ("Wav2Vec2", WAVE | {"do_stable_layer_norm": True, "feat_extract_norm": "layer"}),
+    "data2vec-audio": ("Wav2Vec2", WAVE),
+    "unispeech-sat": ("Wav2Vec2", WAVE),
+    "wav2vec2-conformer": ("Wav2Vec2", WAVE),
+    "sew": ("Wav2Vec2", SEW),
+    "wav2vec2-bert": ("SeamlessM4T", {}),
+    "audio-spectrogram-transformer": ("AST", {}),
+}
 
-    config = AutoConfig.for_model(
-        kind, hidden_size=48, intermediate_size=64, num_hidden_layers=1, conv_dim=[16] * 7
-    )
-    config.num_attention_heads = 2
-    randomise(AutoModel.from_config(config)).save_pretrained(folder)
-    Wav2Vec2FeatureExtractor().save_pretrained(folder)
+
+def write_speech_model(folder, kind, layers=1, head="AutoModel"):
+    """A narrow one of transformers' audio models, with the published strides."""
+    import transformers
+
+    extractor, small = MODELS[kind]
+    sizes = {"hidden_size": 48, "intermediate_size": 64, "num_attention_heads": 2}
+    config = transformers.AutoConfig.for_model(kind, num_hidden_layers=layers, **sizes, **small)
+    randomise(getattr(transformers, head).from_config(config)).save_pretrained(folder)
+    getattr(transformers, f"{extractor}FeatureExtractor")().save_pretrained(folder)
     return Path(folder)

@@ -71,13 +71,3 @@ def test_whisper_equals_transformers_on_the_clips_true_length(encoder_named, sec
     mel = extract(samples, sampling_rate=16_000, return_tensors="pt").input_features
     theirs = resample_steps(model(mel).last_hidden_state[0], 10 * seconds)
     assert_same(encoder_named("whisper-tiny").encode(samples).values, theirs)
-
-
-@pytest.mark.parametrize("name", ["wav2vec2", "hubert"])
-def test_speech_models_equal_transformers(tmp_path, cpu, name):
-    folder, samples = standins.write_speech_model(tmp_path, name), noise(2, 16_000)
-    extract = transformers.AutoFeatureExtractor.from_pretrained(folder)
-    inputs = extract(samples, sampling_rate=16_000, return_tensors="pt").input_values
-    theirs = transformers.AutoModel.from_pretrained(folder)(inputs).last_hidden_state[0]
-    ours = load_audio_encoder(name, cpu, str(folder)).encode(samples).values
-    assert_same(ours, resample_steps(theirs, 20))

@@ -72,11 +72,12 @@ def test_a_hub_model_of_another_kind_is_named(cpu):
         load_audio_encoder("hubert", cpu, "openai/whisper-tiny")
 
 
-def test_a_speech_model_for_another_rate_is_refused(tmp_path, cpu):
+def test_a_speech_model_for_another_rate_hears_that_rate(tmp_path, cpu):
     folder = standins.write_speech_model(tmp_path, "hubert")
+    usual = load_audio_encoder("hubert", cpu, str(folder))
     (folder / "preprocessor_config.json").write_text('{"sampling_rate": 8000}')
-    with pytest.raises(SimtlError, match="for 8000 Hz"):
-        load_audio_encoder("hubert", cpu, str(folder))
+    other = load_audio_encoder("hubert", cpu, str(folder))
+    assert other.sample_rate == 8000 and other.fingerprint != usual.fingerprint
 
 
 @pytest.mark.parametrize("name", ["htsat", "clap", "cnn14", "convnext", "whisper", "hubert"])
