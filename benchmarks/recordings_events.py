@@ -19,7 +19,7 @@ from builtin_words import ESC50, names
 
 import simtl
 from simtl.audio import read_audio, write_audio
-from simtl.captioning.formats import SUBTITLES, WRITERS, Layout
+from simtl.captioning.formats import SUBTITLES, Layout, formatted
 from simtl.manifest import read_manifest
 from simtl.metrics.intervals import intervals
 from simtl.metrics.measure import mean_of
@@ -69,8 +69,8 @@ def share(flags):
 
 
 def cues_that_ffmpeg_reads(cues, path):
-    with path.open("w", encoding="utf-8") as stream:
-        WRITERS[path.suffix[1:]]((("", cue) for cue in cues), stream, Layout(timed=True))
+    named = (("", cue) for cue in cues)
+    path.write_text(formatted(named, path.suffix[1:], Layout(timed=True)), "utf-8")
     command = ["ffmpeg", "-v", "error", "-xerror", "-i", path, "-f", "ass", "-"]
     return subprocess.run(command, capture_output=True, check=True).stdout.count(b"\nDialogue:")
 

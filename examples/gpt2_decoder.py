@@ -22,4 +22,4 @@ if __name__ == "__main__":
         }
     )
     result = train(settings)
-    print(result.captioner.caption(result.held_out[0].path))
+    print(result.captioner.caption(result.held_out[0]))

@@ -18,7 +18,7 @@ model, vocabulary = captioner.model, captioner.checkpoint.vocabulary
 
 clips = [clip for clip in read_manifest(manifest) if clip.split == "train"]
 cache = FeatureCache(captioner.encoder)
-audio = torch.stack([resample_steps(cache.get(c.path).values, model.config.steps) for c in clips])
+audio = torch.stack([resample_steps(cache.get(c).values, model.config.steps) for c in clips])
 captions = [vocabulary.encode(clip.captions[0]) for clip in clips]
 tokens, targets = teacher_forcing(captions, vocabulary.prompt)
 

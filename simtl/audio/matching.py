@@ -31,7 +31,7 @@ Integers = NDArray[np.int64]
 Words = NDArray[np.uint32]
 
 
-class Match(NamedTuple):
+class Overlap(NamedTuple):
     first: int
     second: int
     offset: float  # seconds: a sound's time in the first minus its time in the second
@@ -42,14 +42,14 @@ class Match(NamedTuple):
 
 def find_matches(
     prints: Sequence[Fingerprint], sides: Integers, sketches: bool = False
-) -> list[Match]:
+) -> list[Overlap]:
     """The best match of each pair of fingerprints that are on different sides.
 
     With `sketches`, one side holds sketches.
     """
     tape = _Concatenated(prints)
     here, there = _candidates(tape, sides)
-    best: dict[tuple[int, int], Match] = {}
+    best: dict[tuple[int, int], Overlap] = {}
     for start in range(0, len(here), PAIRS_AT_ONCE):
         batch = slice(start, start + PAIRS_AT_ONCE)
         for match in _confirm(tape, here[batch], there[batch], sketches):
@@ -138,7 +138,7 @@ def _agrees(different: Words, firm: Words) -> bool:
 
 def _confirm(
     tape: _Concatenated, here: Integers, there: Integers, sketches: bool
-) -> Iterator[Match]:
+) -> Iterator[Overlap]:
     first, second = tape.clip_at(here), tape.clip_at(there)
     into_first, into_second = here - tape.starts[first], there - tape.starts[second]
     before = np.minimum(into_first, into_second)
@@ -161,7 +161,7 @@ def _confirm(
         if not _agrees(different[row, judged], firm[row, judged]):
             continue
         compared = np.flatnonzero(counted[row, start:end])
-        yield Match(
+        yield Overlap(
             int(first[row]),
             int(second[row]),
             float(into_first[row] - into_second[row]) * FRAME_SECONDS,

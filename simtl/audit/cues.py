@@ -7,19 +7,19 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import av
 import numpy as np
 
-from simtl.audio import Samples, read_audio
+from simtl.audio import Samples
+from simtl.audio.clips import open_source, read_clip
 from simtl.audio.decode import open_audio
 from simtl.audio.fingerprints import power_spectra
 from simtl.audio.samples import LOWEST_RATE, resample
 from simtl.audio.track import audio_track
 from simtl.data import identity
 from simtl.errors import SimtlError
-from simtl.files.digests import cached_per_file
+from simtl.files.digests import cached_per_clip
 from simtl.manifest import Clip
 
 KIND = f"audit-2-{identity.KIND}"  # raise it whenever a cue would come out otherwise
@@ -36,7 +36,7 @@ Value = float | str | None  # None where the file does not say
 
 
 @dataclass(frozen=True)
-class Cue:
+class CueKind:
     title: str
     form: str  # how a value is written
     cause: str  # what, in the making of a dataset, sets it apart
@@ -55,15 +55,15 @@ SILENCE = "padding or trimming", "Short sounds leave silence in a clip of any or
 LENGTH = "another way of cutting clips", "Some sounds simply last longer than others."
 LEVEL = "another gain or normalisation", "Some sounds are louder, or steadier, than others."
 CUES = {
-    "duration": Cue("duration", "{:.2f} s", *LENGTH),
-    "rate": Cue("sample rate", "{:,.0f} Hz", *SOURCE),
-    "channels": Cue("channels", "{:.0f}", *SOURCE),
-    "codec": Cue("codec", "{}", *SOURCE),
-    "bandwidth": Cue("bandwidth", "{:,.0f} Hz", *CHANNEL),
-    "spectral_holes": Cue("spectral holes", "{:.1%}", *CHANNEL),
-    "loudness": Cue("loudness", "{:.1f} dB", *LEVEL),
-    "leading_silence": Cue("leading silence", "{:.2f} s", *SILENCE),
-    "trailing_silence": Cue("trailing silence", "{:.2f} s", *SILENCE),
+    "duration": CueKind("duration", "{:.2f} s", *LENGTH),
+    "rate": CueKind("sample rate", "{:,.0f} Hz", *SOURCE),
+    "channels": CueKind("channels", "{:.0f}", *SOURCE),
+    "codec": CueKind("codec", "{}", *SOURCE),
+    "bandwidth": CueKind("bandwidth", "{:,.0f} Hz", *CHANNEL),
+    "spectral_holes": CueKind("spectral holes", "{:.1%}", *CHANNEL),
+    "loudness": CueKind("loudness", "{:.1f} dB", *LEVEL),
+    "leading_silence": CueKind("leading silence", "{:.2f} s", *SILENCE),
+    "trailing_silence": CueKind("trailing silence", "{:.2f} s", *SILENCE),
 }
 STATED = ("rate", "channels", "codec")  # by the file's header; the others are measured
 
@@ -78,9 +78,7 @@ class Recording:
 def survey(clips: Sequence[Clip]) -> tuple[list[Recording], list[SimtlError]]:
     """The clips that can be read, and what is wrong with each of the others."""
     recordings, errors = [], []
-    for clip, entry in zip(
-        clips, cached_per_file(KIND, [c.path for c in clips], _entry), strict=True
-    ):
+    for clip, entry in zip(clips, cached_per_clip(KIND, clips, _entry), strict=True):
         if isinstance(entry, SimtlError):
             errors.append(entry)
         else:
@@ -89,21 +87,21 @@ def survey(clips: Sequence[Clip]) -> tuple[list[Recording], list[SimtlError]]:
     return recordings, errors
 
 
-def _entry(path: Path) -> str:
-    stated = _header(path)
+def _entry(clip: Clip) -> str:
+    stated = _header(clip)
     rate = max(LOWEST_RATE, min(int(stated.get("rate") or HIGHEST_RATE), HIGHEST_RATE))
-    wave = read_audio(path, rate)
+    wave = read_clip(clip, rate)
     digest = identity.digest_samples(resample([wave], rate, identity.RATE))
     return json.dumps([digest, *map((stated | measure(wave, rate)).get, CUES)])
 
 
-def _header(path: Path) -> dict[str, Value]:
-    with suppress(av.FFmpegError, OSError, ValueError), open_audio(path) as container:
+def _header(clip: Clip) -> dict[str, Value]:
+    with suppress(av.FFmpegError, OSError, ValueError), open_audio(open_source(clip)) as container:
         if track := audio_track(container):
             coded = track.codec_context
             rate, channels = coded.sample_rate or None, coded.layout.nb_channels or None
             return {"rate": rate, "channels": channels, "codec": coded.codec.canonical_name}
-    return {}  # `read_audio` says what is wrong
+    return {}  # `read_clip` says what is wrong
 
 
 def measure(wave: Samples, rate: int) -> dict[str, Value]:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from simtl.audio import Samples, read_audio
+from simtl.audio import Samples
+from simtl.audio.clips import read_clip
 from simtl.audit.interventions import INTERVENTIONS
 from simtl.audit.subjects import Subject
 from simtl.manifest import Clip
@@ -90,7 +91,7 @@ def measure_effects(
 def _batches(clips: Sequence[Clip], rate: int) -> Iterator[list[Samples]]:
     waves: list[Samples] = []
     for clip in track(clips, "Intervening"):
-        waves.append(read_audio(clip.path, rate))
+        waves.append(read_clip(clip, rate))
         if len(waves) == CLIPS_AT_ONCE or sum(map(len, waves)) > SECONDS_AT_ONCE * rate:
             yield waves
             waves = []

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import get_args
 
-from simtl.audit.cues import CUES, Cue
+from simtl.audit.cues import CUES, CueKind
 from simtl.audit.domains import Prior, Score
 from simtl.audit.effects import SWAPPED, Effect
 from simtl.audit.interventions import INTERVENTIONS, REVERSED
@@ -133,7 +133,7 @@ def _predictability(target: str, shortcut: Shortcut) -> Finding:
     )
 
 
-def _readings(target: str, cue: Cue) -> tuple[str, str]:
+def _readings(target: str, cue: CueKind) -> tuple[str, str]:
     """What a predictive cue supports, and the competing explanation."""
     if target in ("split", "fold"):
         return (

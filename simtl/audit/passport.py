@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -34,14 +33,14 @@ class Page:
 
 
 def passport(
-    recordings: Sequence[Recording], domains: Mapping[Path, str]
+    recordings: Sequence[Recording], domains: Mapping[str, str]
 ) -> dict[str, dict[str, Page]]:
     """A page for all clips, and for each value of each column that the manifest has."""
     columns: dict[str, Callable[[Clip], Iterable[str | None]]] = {
         "all": lambda clip: ["all"],
         "split": lambda clip: [clip.split],
         "fold": lambda clip: [clip.fold],
-        "domain": lambda clip: [domains.get(clip.path)],
+        "domain": lambda clip: [domains.get(clip.key)],
         "label": lambda clip: clip.labels or [None],
     }
     pages = {}

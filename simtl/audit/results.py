@@ -30,7 +30,7 @@ class LeakedPair:
     kind: str
     paths: tuple[str, str]  # as the manifest wrote them
     sides: tuple[str, str]
-    offset: float | None = None  # these three are those of a `Match`
+    offset: float | None = None  # these three are those of an `Overlap`
     seconds: float | None = None
     agreement: float | None = None
 

@@ -72,7 +72,7 @@ def audit(
     parts = [f"{column}s" for column in _parting_columns(own)] + ["datasets"] * bool(others)
     sides = [name] * len(own) if parts == ["datasets"] else _sides(own)
     pairs = leaks_across(
-        own + [replace(r.clip, name=str(r.clip.path)) for r, _ in others],
+        own + [replace(r.clip, name=r.clip.key) for r, _ in others],
         sides + [source for _, source in others],
         [clip.group for clip in own] + [None] * len(others),
         digests=[r.digest for r in recordings] + [r.digest for r, _ in others],
@@ -122,7 +122,10 @@ def _readable(source: PathLike, clips: Sequence[Clip], unreadable: list[str]) ->
 
 def _unlabelled_clips(source: Path) -> list[Clip]:
     if not source.is_dir():
-        return [Clip(clip.path, name=clip.name) for clip in read_manifest(source)]
+        return [
+            replace(clip, captions=(), labels=(), split=None, fold=None, group=None)
+            for clip in read_manifest(source)
+        ]
     if not (paths := find_audio(source)):
         raise SimtlError(f"{source} holds no audio files: check the folder")
     return [Clip(path.absolute(), name=str(path.relative_to(source))) for path in paths]

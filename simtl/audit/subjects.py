@@ -116,7 +116,7 @@ class ProbeSubject:
         return self.model.uses(clips)
 
     def predict_files(self, clips: Sequence[Clip]) -> list[Floats]:
-        return list(self.model.predict([clip.path for clip in clips]))
+        return list(self.model.predict(clips))
 
     def predict(self, waves: Sequence[Samples]) -> list[Floats]:
         return list(self.model.predict(waves))

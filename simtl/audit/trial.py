@@ -1,7 +1,6 @@
 """The part of an audit that needs a model."""
 
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
 
 from simtl.audit.domains import Score, find_prior, scores_by
 from simtl.audit.effects import measure_effects
@@ -39,7 +38,7 @@ def audit_model(
     subject: Subject,
     name: str,
     datasets: Mapping[str, Sequence[Clip]],
-    domains: Mapping[Path, str],
+    domains: Mapping[str, str],
     leaked: Collection[str],
     unlabelled: tuple[str, Sequence[Clip]] | None,
     most_clips: int,
@@ -73,7 +72,7 @@ def audit_model(
         names = [LEAKED if clip.name in leaked else UNLEAKED for clip in clips]
         trial.by_leak = scores_by(names, subject, clips, predicted)
     if domains:
-        names = [domains.get(clip.path, UNKNOWN) for clip in clips]
+        names = [domains.get(clip.key, UNKNOWN) for clip in clips]
         trial.domains = scores_by(names, subject, clips, predicted)
     if isinstance(subject, ProbeSubject):
         source, audio = unlabelled or (tested_on, clips)

@@ -2,9 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, starmap
 from numbers import Number
 from pathlib import Path
@@ -14,39 +14,96 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from simtl.audio import prepare_samples
+from simtl.audio.clips import find_clips
 from simtl.captioning.cache import ResultCache
-from simtl.captioning.clips import process_clips
 from simtl.captioning.generator import Generator
-from simtl.captioning.pipeline import Source
-from simtl.captioning.recordings import name_recordings
+from simtl.captioning.inference import Compute, Timed, infer_clips, infer_moments
 from simtl.captioning.results import SILENCE, Caption, CaptionError, Cue, Match
 from simtl.captioning.search import Embedded, index, rank
-from simtl.captioning.timeline import Timed, merge, process_windows
-from simtl.captioning.windows import Windowing
-from simtl.captioning.workers import Workers
-from simtl.checkpoint import Checkpoint
+from simtl.captioning.timeline import Windowing, merge
+from simtl.checkpoint import Checkpoint, open_checkpoint
+from simtl.clip import Array, Clip
 from simtl.decoding import DecodingConfig
 from simtl.encoders import (
     AudioEncoder,
     Frames,
     TextEncoder,
     encode_audio,
+    load_audio_encoder,
     load_text_encoder,
+    ready_encoder,
     reopen_encoder,
 )
+from simtl.encoders.pipeline import Workers
 from simtl.errors import SimtlError
 from simtl.files import expand
+from simtl.hardware import choose_hardware
 from simtl.metrics import normalise
 from simtl.model import SimTLNet
 
 PathLike: TypeAlias = str | os.PathLike[str]
-Audio: TypeAlias = PathLike | np.ndarray[Any, Any] | Tensor
+Audio: TypeAlias = PathLike | Clip | bytes | np.ndarray[Any, Any] | Tensor
 Result = TypeVar("Result")
 
 
 def _raise(error: SimtlError) -> NoReturn:
     raise error
+
+
+def load(
+    model: PathLike | Sequence[PathLike] = "builtin",
+    *,
+    device: str = "auto",
+    precision: str = "auto",
+    accelerate: bool = True,
+    decoding: Mapping[str, Any] | None = None,
+    beams: int | None = None,
+    encoder: AudioEncoder | None = None,
+    encoder_weights: PathLike | None = None,
+    text_encoder: PathLike | None = None,
+) -> "Captioner":
+    """Open the built-in model, a folder, or a hub id such as "owner/name". A list is an ensemble.
+
+    `decoding` changes the model's own settings, as in {"samples": 16}.
+    `encoder_weights` and `text_encoder` say where its frozen encoders now lie.
+    `encoder` is an instance of the one that it was trained with, if that is not installed.
+    """
+    names = [model] if isinstance(model, str | os.PathLike) else list(model)
+    if not names:
+        raise SimtlError("the list of models is empty: give at least one")
+    changes = dict(decoding or {})
+    if beams is not None and str(changes.setdefault("beams", beams)) != str(beams):
+        raise SimtlError(f"beams is given as {beams} and as {changes['beams']}: give it once")
+    if encoder is not None and encoder_weights is not None:
+        raise SimtlError("an encoder's instance has its weights already: leave out encoder_weights")
+    if device == precision == "auto" and encoder is not None and hasattr(encoder, "hardware"):
+        hardware = encoder.hardware  # as `train` left it
+    else:
+        hardware = choose_hardware(device, precision)
+    checkpoints = [open_checkpoint(name) for name in names]
+    folder, settings = names[0], checkpoints[0].config.decoding
+    if changes:
+        settings = settings.updated(changes, "decoding.")
+    [record] = checkpoints[0].config.audio_encoders
+    for name, checkpoint in zip(names, checkpoints, strict=True):
+        [other] = checkpoint.config.audio_encoders
+        if other.fingerprint != record.fingerprint:
+            theirs = f"'{other.name}'" if other.name != record.name else "other weights of it"
+            raise SimtlError(
+                f"{folder} uses the encoder '{record.name}', and {name} uses {theirs}: "
+                "give an ensemble models that were trained on the same audio encoder"
+            )
+    if encoder is None:
+        weights = record.weights if encoder_weights is None else os.fspath(encoder_weights)
+        opening = partial(load_audio_encoder, record.name, hardware, weights, accelerate)
+        encoder = reopen_encoder(opening, record.fingerprint, folder, weights)
+    elif ready_encoder(encoder, hardware, accelerate).fingerprint != record.fingerprint:
+        raise SimtlError(
+            f"{folder} was trained on '{record.name}' with the fingerprint {record.fingerprint}, "
+            f"and '{encoder.name}' has {encoder.fingerprint}: give the encoder that it knows"
+        )
+    text_weights = None if text_encoder is None else os.fspath(text_encoder)
+    return Captioner(checkpoints, encoder, settings, text_weights, accelerate)
 
 
 class Captioner:
@@ -79,7 +136,7 @@ class Captioner:
         self, audio: Iterable[Audio], sample_rate: float | None = None
     ) -> list[Caption]: ...
     def caption(self, audio: Any, sample_rate: float | None = None) -> Caption | list[Caption]:
-        """Caption a path or an array, or each of a list of them. Arrays need `sample_rate`."""
+        """Caption a path, a clip, a file's bytes or an array, or each of a list of them."""
         single = _is_single(audio)
         results = list(self.caption_each([audio] if single else audio, sample_rate))
         captions = [result for result in results if isinstance(result, Caption)]
@@ -91,8 +148,8 @@ class Captioner:
         self, audio: Iterable[Audio], sample_rate: float | None = None
     ) -> Iterator[Caption | SimtlError]:
         """Each clip's caption, or what is wrong with the clip, as soon as its batch is done."""
-        sources, size = self._sources(audio, sample_rate), self.generator.batch_size
-        return process_clips(self.encoder, sources, self._captions, size, SILENCE)
+        clips, size = _clips(audio, sample_rate), self.generator.batch_size
+        return infer_clips(self.encoder, clips, self._captions, size, SILENCE)
 
     def timeline(
         self, audio: Audio, sample_rate: float | None = None, **windowing: float
@@ -107,21 +164,21 @@ class Captioner:
         self, audio: Iterable[Audio], sample_rate: float | None = None, **windowing: float
     ) -> Iterator[Iterator[Cue]]:
         """Each recording's timeline, to be read before the next. Only a bad one's raises."""
-        sources = self._sources(audio, sample_rate)
-        return map(merge, self._cues(sources, Windowing(**windowing)))
+        clips = _clips(audio, sample_rate)
+        return map(merge, self._cues(clips, Windowing(**windowing)))
 
     def caption_windows(
         self, path: PathLike, batch_size: int | None = None, **windowing: float
     ) -> Iterator[Cue]:
         """A timeline before equal neighbours are merged. A `batch_size` stops work ahead."""
-        return chain.from_iterable(self._cues([expand(path)], Windowing(**windowing), batch_size))
+        return chain.from_iterable(self._cues(_clips([path]), Windowing(**windowing), batch_size))
 
     def embed_windows(
         self, path: PathLike, batch_size: int | None = None, **windowing: float
     ) -> Embedded:
         """The start, end and unit vector of each moment that `search` ranks. None is cached."""
         cutting = Windowing(**windowing)
-        return chain.from_iterable(self._embedded([expand(path)], cutting, batch_size))
+        return chain.from_iterable(self._embedded(_clips([path]), cutting, batch_size))
 
     @overload
     def features(self, audio: Audio, sample_rate: float | None = None) -> Frames: ...  # type: ignore[overload-overlap]
@@ -135,15 +192,15 @@ class Captioner:
         They have `values` (frames, width) and `times` (frames,), their middles in seconds.
         """
         single = _is_single(audio)
-        sources = map(_checked, self._sources([audio] if single else audio, sample_rate))
-        frames = [_checked(clip) for clip in encode_audio(self.encoder, list(sources))]
+        clips = list(_clips([audio] if single else audio, sample_rate))
+        frames = [_checked(each) for each in encode_audio(self.encoder, clips)]
         return frames[0] if single else frames
 
     def embed_audio(self, audio: Any, sample_rate: float | None = None) -> Tensor:
         """A whole clip's unit vector (width,), or (clips, width) for a list."""
         single = _is_single(audio)
-        sources = self._sources([audio] if single else audio, sample_rate)
-        vectors = process_clips(self.encoder, sources, self._embed, self.generator.batch_size)
+        clips = _clips([audio] if single else audio, sample_rate)
+        vectors = infer_clips(self.encoder, clips, self._embed, self.generator.batch_size)
         rows = [_checked(vector) for vector in vectors]
         return rows[0] if single else torch.stack(rows) if rows else self._embed([])
 
@@ -160,7 +217,7 @@ class Captioner:
 
     def search(
         self,
-        paths: PathLike | Iterable[PathLike],
+        paths: PathLike | Iterable[PathLike | Clip],
         query: str,
         top: int = 10,
         per_file: int = 1,
@@ -175,15 +232,19 @@ class Captioner:
             raise SimtlError(f"cannot list {min(top, per_file)} matches: ask for 1 or more")
         cutting, wanted = Windowing(**windowing), self.embed_text(query).numpy()
         given = [paths] if isinstance(paths, str | os.PathLike) else paths
-        files = list(name_recordings(given, on_error))
-        cache = self.search_cache(files, cutting)
+        clips = find_clips(given, on_error)
+        cache = self.search_cache(clips, cutting)
         moments = index(
-            files, lambda new: self._embedded(new, cutting), len(wanted), cache, on_error
+            clips, lambda new: self._embedded(new, cutting), len(wanted), cache, on_error
         )
         return rank(moments, wanted, top, per_file)
 
-    def search_cache(self, files: Sequence[Path], windowing: Windowing) -> ResultCache:
-        return ResultCache("search", [self.fingerprint, asdict(windowing)], self.encoder, files)
+    def search_cache(self, clips: Sequence[Clip], windowing: Windowing) -> ResultCache:
+        return ResultCache("search", [self.fingerprint, asdict(windowing)], self.encoder, clips)
+
+    def caption_cache(self, clips: Sequence[Clip], windowing: Windowing | None) -> ResultCache:
+        settings = [asdict(self.generator.decoding), windowing and asdict(windowing)]
+        return ResultCache("captions", [self.fingerprint, settings], self.encoder, clips)
 
     @cached_property
     def text_encoder(self) -> TextEncoder:
@@ -213,54 +274,53 @@ class Captioner:
         return hashlib.sha256(" ".join(parts).encode()).hexdigest()
 
     def _captions(self, clips: Sequence[Frames]) -> list[Caption]:
-        return [Caption.best_of(found) for found in self.generator.generate(clips)]
+        return [Caption.best_of(scored) for scored in self.generator.generate(clips)]
 
     def _embed(self, clips: Sequence[Frames]) -> Tensor:
         return self.generator.embed([clip.values for clip in clips])
 
     def _cues(
-        self, sources: Iterable[Source], windowing: Windowing, batch_size: int | None = None
+        self, clips: Iterable[Clip], windowing: Windowing, batch_size: int | None = None
     ) -> Iterator[Iterator[Cue]]:
         lengths = filter(None, (data["seconds"] for data in self.config.training_data))
-        each = self._windows(
-            sources, windowing, self._captions, batch_size, min(lengths, default=0)
-        )
-        return (starmap(Cue, windows) for windows in each)
+        each = self._moments(clips, windowing, self._captions, batch_size, min(lengths, default=0))
+        return (starmap(Cue, moments) for moments in each)
 
     def _embedded(
-        self, sources: Iterable[Source], windowing: Windowing, batch_size: int | None = None
+        self, clips: Iterable[Clip], windowing: Windowing, batch_size: int | None = None
     ) -> Iterator[Embedded]:
-        return self._windows(sources, windowing, lambda c: self._embed(c).numpy(), batch_size)
+        return self._moments(clips, windowing, lambda c: self._embed(c).numpy(), batch_size)
 
-    def _windows(
+    def _moments(
         self,
-        sources: Iterable[Source],
+        clips: Iterable[Clip],
         windowing: Windowing,
-        compute: Callable[[Sequence[Frames]], Iterable[Result]],
+        compute: Compute[Result],
         batch_size: int | None,
         shortest: float = 0,
     ) -> Iterator[Iterator[Timed[Result]]]:
         """Given a `batch_size`, each batch is computed when it is asked for, and none ahead."""
         workers = Workers(most=1) if batch_size else Workers()
         size = min(batch_size or self.generator.batch_size, self.generator.batch_size)
-        return process_windows(self.encoder, workers, sources, windowing, compute, size, shortest)
+        return infer_moments(self.encoder, workers, clips, windowing, compute, size, shortest)
 
-    def _sources(self, audio: Iterable[Audio], sample_rate: float | None) -> Iterator[Source]:
-        return (self._source(item, sample_rate) for item in audio)
 
-    def _source(self, audio: Audio, sample_rate: float | None) -> Source:
-        if isinstance(audio, str | os.PathLike):
-            return expand(audio)
-        if audio is None or isinstance(audio, Number):
-            raise SimtlError(f"{audio!r} is not audio: give a path, or samples as an array")
-        if sample_rate is None:
+def _clips(audio: Iterable[Audio], sample_rate: float | None = None) -> Iterator[Clip]:
+    for item in audio:
+        if isinstance(item, Clip):
+            yield item
+        elif isinstance(item, str | os.PathLike):
+            yield Clip(expand(item))
+        elif isinstance(item, bytes):
+            yield Clip(Path("the audio given as bytes"), held=item)
+        elif item is None or isinstance(item, Number):
+            raise SimtlError(f"{item!r} is not audio: give a path, or samples as an array")
+        elif sample_rate is None:
             raise SimtlError("an array does not say its sample rate: add sample_rate=")
-        if isinstance(audio, Tensor):
-            audio = (audio.float() if audio.is_floating_point() else audio).numpy(force=True)
-        try:
-            return prepare_samples(audio, sample_rate, self.encoder.sample_rate)
-        except SimtlError as error:
-            return error
+        else:
+            if isinstance(item, Tensor):
+                item = (item.float() if item.is_floating_point() else item).numpy(force=True)
+            yield Clip(Path("the audio array"), held=Array(item, sample_rate))
 
 
 def _checked(result: Result | SimtlError) -> Result:
@@ -268,4 +328,4 @@ def _checked(result: Result | SimtlError) -> Result:
 
 
 def _is_single(audio: object) -> bool:
-    return not isinstance(audio, Iterable) or isinstance(audio, str | np.ndarray | Tensor)
+    return not isinstance(audio, Iterable) or isinstance(audio, str | bytes | np.ndarray | Tensor)

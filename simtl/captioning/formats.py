@@ -1,18 +1,17 @@
 """Captions and timelines as text, CSV, JSON Lines or subtitles, written as they come."""
 
 import html
+import io
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import chain
 from typing import TextIO
 
 from simtl.captioning.results import Caption, Cue, times_and_caption
-from simtl.manifest import write_predictions
-from simtl.manifest.writing import inert_path, inert_text, write_rows
 from simtl.progress import printable
 
-Named = Iterable[tuple[str, Caption | Cue]]
+SUBTITLES = ("srt", "vtt")
+FORMATS = ("text", "csv", "jsonl", *SUBTITLES)
 READABLE_SECONDS = 1.0  # the least time that a subtitle stays up
 # SRT has no escapes, and players obey <i>, {\an8} and \N. These look alike and mean nothing.
 SRT_LOOKALIKES = str.maketrans("<>{}\\", "＜＞｛｝＼")
@@ -29,70 +28,74 @@ def clock(seconds: float, point: str = ".") -> str:
     return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}".replace(".", point)
 
 
-def write_text(results: Named, stream: TextIO, layout: Layout) -> None:
-    for name, times, _, caption in _rows(results, layout):
-        score = [f"{caption.score:.3f}"] if layout.top > 1 else []
-        cells = [printable(name), *map(clock, times), printable(caption.text), *score]
-        stream.write("\t".join(cells) + "\n")
+class Writer:
+    """Writes each result as it is given, in one of FORMATS."""
 
+    def __init__(self, stream: TextIO, form: str, layout: Layout) -> None:
+        self.stream, self.form, self.layout = stream, form, layout
+        self.begun, self.count = False, 0
 
-def write_csv(results: Named, stream: TextIO, layout: Layout) -> None:
-    """DCASE's file if there is one caption a clip; otherwise a table meant for spreadsheets."""
-    rows = _rows(results, layout)
-    if layout == Layout():
-        write_predictions(((name, caption.text) for name, _, _, caption in rows), stream)
-        return
-    header = ["file_name", *(["start", "end"] if layout.timed else []), "rank", "caption", "score"]
-    cells = (
-        [inert_path(name), *times, rank, inert_text(caption.text), f"{caption.score:.4f}"]
-        for name, times, rank, caption in rows
-    )
-    write_rows(chain([header], cells), stream)
+    def begin(self) -> None:
+        """Write the header, once."""
+        if self.form == "vtt" and not self.begun:
+            self.stream.write("WEBVTT\n\n")
+        elif self.form == "csv" and not self.begun:
+            table = [*["start", "end"] * self.layout.timed, "rank", "caption", "score"]
+            self._row("file_name", *(["caption_predicted"] if self.layout == Layout() else table))
+        self.begun = True
 
-
-def write_jsonl(results: Named, stream: TextIO, layout: Layout) -> None:
-    def fields(caption: Caption) -> dict[str, object]:
-        return {"caption_predicted": caption.text, "score": caption.score}
-
-    for name, result in results:
-        times, caption = times_and_caption(result)
-        record = {"file_name": name, **dict(zip(("start", "end"), times, strict=False))}
-        record |= fields(caption)
-        if layout.top > 1:
-            record["alternatives"] = [fields(other) for other in caption.top(layout.top)[1:]]
-        stream.write(json.dumps(record) + "\n")
-
-
-def write_srt(results: Named, stream: TextIO, layout: Layout) -> None:
-    for number, (span, text) in enumerate(_subtitles(results, ","), 1):
-        stream.write(f"{number}\n{span}\n{text.translate(SRT_LOOKALIKES)}\n\n")
-
-
-def write_vtt(results: Named, stream: TextIO, layout: Layout) -> None:
-    stream.write("WEBVTT\n\n")
-    for span, text in _subtitles(results, "."):
-        stream.write(f"{span}\n{html.escape(text, quote=False)}\n\n")
-
-
-WRITERS: dict[str, Callable[[Named, TextIO, Layout], None]] = {
-    "text": write_text,
-    "csv": write_csv,
-    "jsonl": write_jsonl,
-    "srt": write_srt,
-    "vtt": write_vtt,
-}
-SUBTITLES = ("srt", "vtt")
-
-
-def _rows(results: Named, layout: Layout) -> Iterator[tuple[str, list[float], int, Caption]]:
-    for name, result in results:
+    def write(self, name: str, result: Caption | Cue) -> None:
+        self.begin()
+        self.count += 1
         times, best = times_and_caption(result)
-        for rank, caption in enumerate(best.top(layout.top), 1):
-            yield name, times, rank, caption
+        write = {"text": self._text, "csv": self._csv, "jsonl": self._jsonl}
+        write.get(self.form, self._subtitle)(name, times, best.top(self.layout.top))
+
+    def _text(self, name: str, times: list[float], captions: list[Caption]) -> None:
+        for caption in captions:
+            score = [f"{caption.score:.3f}"] if self.layout.top > 1 else []
+            cells = [printable(name), *map(clock, times), printable(caption.text), *score]
+            self.stream.write("\t".join(cells) + "\n")
+
+    def _csv(self, name: str, times: list[float], captions: list[Caption]) -> None:
+        """DCASE's file if there is one caption a clip; otherwise a table meant for spreadsheets."""
+        from simtl.manifest.writing import inert_path, inert_text
+
+        for rank, caption in enumerate(captions, 1):
+            if self.layout == Layout():
+                self._row(name, inert_text(caption.text))
+            else:
+                text, score = inert_text(caption.text), f"{caption.score:.4f}"
+                self._row(inert_path(name), *times, rank, text, score)
+
+    def _row(self, *cells: object) -> None:
+        from simtl.manifest.writing import write_rows
+
+        write_rows([cells], self.stream)
+
+    def _jsonl(self, name: str, times: list[float], captions: list[Caption]) -> None:
+        best, *others = ({"caption_predicted": c.text, "score": c.score} for c in captions)
+        record = {"file_name": name, **dict(zip(("start", "end"), times, strict=False)), **best}
+        if self.layout.top > 1:
+            record["alternatives"] = others
+        self.stream.write(json.dumps(record) + "\n")
+
+    def _subtitle(self, name: str, times: list[float], captions: list[Caption]) -> None:
+        start, end = times[0], max(times[1], times[0] + READABLE_SECONDS)
+        text = printable(captions[0].text)
+        if self.form == "srt":
+            span, text = (
+                f"{clock(start, ',')} --> {clock(end, ',')}",
+                text.translate(SRT_LOOKALIKES),
+            )
+            self.stream.write(f"{self.count}\n{span}\n{text}\n\n")
+        else:
+            self.stream.write(f"{clock(start)} --> {clock(end)}\n{html.escape(text, False)}\n\n")
 
 
-def _subtitles(results: Named, point: str) -> Iterator[tuple[str, str]]:
-    for _, cue in results:
-        assert isinstance(cue, Cue)
-        end = max(cue.end, cue.start + READABLE_SECONDS)
-        yield f"{clock(cue.start, point)} --> {clock(end, point)}", printable(cue.text)
+def formatted(results: Iterable[tuple[str, Caption | Cue]], form: str, layout: Layout) -> str:
+    writer = Writer(stream := io.StringIO(newline=""), form, layout)
+    writer.begin()
+    for name, result in results:
+        writer.write(name, result)
+    return stream.getvalue()

@@ -22,7 +22,7 @@ from simtl.errors import SimtlError
 from simtl.hardware import Hardware
 from simtl.model import Decoder, SimTLNet
 
-ROWS_AT_ONCE = {"cpu": 128, "cuda": 1024}  # clips times beams or samples, at a width of 768
+ROWS_AT_ONCE = {"cpu": 128, "cuda": 1024}  # clips times beams or samples, with bart-base
 
 
 class Generator:
@@ -52,14 +52,28 @@ class Generator:
         self.models = [model.to(hardware.device).eval() for model, _ in members]
         for model in self.models if accelerate else ():
             fast.accelerate(model, hardware.int8)
-        rows = ROWS_AT_ONCE[hardware.device.type] * max(1, 768 // self.model.config.bart.width)
+        cost = sum(_row_cost(model, self.vocabulary.size) for model in self.models)
+        rows = int(ROWS_AT_ONCE[hardware.device.type] / cost)
         self.batch_size = max(1, rows // max(self.decoding.beams, self.decoding.samples, 4))
 
-    @torch.inference_mode()
     def generate(self, clips: Sequence[Frames]) -> list[list[Scored]]:
-        """For up to `batch_size` clips, each one's captions and their scores, best first."""
-        if not clips:
-            return []
+        """Each clip's captions and their scores, best first. A full GPU gets fewer at once."""
+        captions: list[list[Scored]] = []
+        while batch := clips[len(captions) :][: self.batch_size]:
+            try:
+                captions += self._generate(batch)
+            except torch.OutOfMemoryError as error:
+                if len(batch) == 1:
+                    setting = "samples" if self.decoding.samples > self.decoding.beams else "beams"
+                    raise SimtlError(
+                        f"the GPU's memory is too small to caption one clip: "
+                        f"lower decoding.{setting}, or choose the device cpu"
+                    ) from error
+                self.batch_size = len(batch) // 2
+        return captions
+
+    @torch.inference_mode()
+    def _generate(self, clips: Sequence[Frames]) -> list[list[Scored]]:
         config, vocabulary = self.decoding, self.vocabulary
         beams: list[list[Scored]] = [[] for _ in clips]
         with self.hardware.autocast():
@@ -71,11 +85,11 @@ class Generator:
             samples = self._texts(sample(decoder, memory, vocabulary, config))
         return [
             by_consensus(
-                found if config.candidates == "beams" else found + drawn,
+                searched if config.candidates == "beams" else searched + drawn,
                 [text for text, _ in drawn],
                 self.cider,
             )
-            for found, drawn in zip(beams, samples, strict=True)
+            for searched, drawn in zip(beams, samples, strict=True)
         ]
 
     @torch.inference_mode()
@@ -101,7 +115,18 @@ class Generator:
         resampled = [resample_steps(frames, model.config.steps) for frames in features]
         return torch.stack(resampled).to(self.hardware.device, non_blocking=True)
 
-    def _texts(self, found: list[list[Hypothesis]]) -> list[list[Scored]]:
-        if not all(found):
+    def _texts(self, hypotheses: list[list[Hypothesis]]) -> list[list[Scored]]:
+        if not all(hypotheses):
             raise SimtlError("the model gives no caption any probability: its weights are damaged")
-        return [[(self.vocabulary.decode(h.tokens), h.score) for h in clip] for clip in found]
+        return [[(self.vocabulary.decode(h.tokens), h.score) for h in clip] for clip in hypotheses]
+
+
+def _row_cost(model: SimTLNet, tokens: int) -> float:
+    """A row's memory, where bart-base's is 1: its keys and values, or else its logits."""
+    width, layers = model.config.bart.width, model.config.bart.decoder_layers
+    if language_model := getattr(model.decoder, "language_model", None):
+        width = language_model.get_input_embeddings().weight.shape[1]
+        layers = getattr(
+            language_model.config.get_text_config(decoder=True), "num_hidden_layers", 6
+        )
+    return max(width / 768 * max(1, layers / 6), tokens / 50_265)

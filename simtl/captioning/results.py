@@ -17,10 +17,10 @@ class Caption:
         return self.text
 
     @classmethod
-    def best_of(cls, found: Iterable[tuple[str, float]]) -> "Caption":
-        """The first of `found`, with the rest as its alternatives."""
+    def best_of(cls, scored: Iterable[tuple[str, float]]) -> "Caption":
+        """The first of `scored`, with the rest as its alternatives."""
         scores: dict[str, float] = {}
-        for text, score in found:
+        for text, score in scored:
             scores.setdefault(text, score)  # other tokens can spell the same words
         best, *others = (cls(*pair) for pair in scores.items())
         return cls(best.text, best.score, tuple(others))

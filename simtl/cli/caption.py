@@ -6,23 +6,24 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import astuple
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TextIO
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from simtl.cli import options
 from simtl.cli.failures import Failures
+from simtl.clip import Clip
 from simtl.errors import SimtlError
-from simtl.files import expand, refuse_as_output
+from simtl.files import expand
 from simtl.files.receipts import check_rerun, save_with_receipt
 from simtl.progress import note, track
 
 if TYPE_CHECKING:
-    from simtl.captioning import Caption, Cue
-    from simtl.captioning.formats import Layout
-    from simtl.captioning.jobs import Results
+    from simtl.captioning import Caption
+    from simtl.captioning.cache import Results
+    from simtl.captioning.formats import Writer
 
 
 def caption(
@@ -63,18 +64,18 @@ def caption(
     encoder_weights: options.WeightsOption = None,
 ) -> None:
     """Describe each recording in a sentence, or as a timeline."""
+    from simtl.audio.clips import find_clips
     from simtl.captioning import Captioner, load
-    from simtl.captioning.formats import SUBTITLES, WRITERS, Layout
-    from simtl.captioning.jobs import caption_cache, caption_files, continue_files
-    from simtl.captioning.recordings import name_recordings
-    from simtl.captioning.windows import Windowing
+    from simtl.captioning.cache import continue_captions
+    from simtl.captioning.formats import FORMATS, SUBTITLES, Layout, Writer
+    from simtl.captioning.timeline import Windowing
     from simtl.fast.allocator import keep_freed_memory
 
     paths, decoding = options.split_decoding(arguments)
     if not paths:
         raise SimtlError("there is nothing to caption: give a file, a folder or a manifest")
     output = output and expand(output)
-    form = options.choose_format(form, output, WRITERS)
+    form = options.choose_format(form, output, FORMATS)
     subtitles, settings = form in SUBTITLES, options.given(window=window, quiet_db=quiet_db)
     layout = Layout(timeline or subtitles, top)
     if settings and not layout.timed:
@@ -84,15 +85,15 @@ def caption(
     windowing = Windowing(**settings) if layout.timed else None
 
     failures = Failures()
-    files = list(names := name_recordings(paths, failures.add, clip_column))
-    # Each output, and the recordings whose results it holds.
-    targets = {output: files} if output else {}
+    clips = find_clips(paths, failures.add, clip_column)
+    if subtitles:  # a file's segments share its subtitles
+        clips.sort(key=lambda clip: (clip.path, clip.start))
+    files = list(dict.fromkeys(clip.path for clip in clips))
+    targets = {output: clips} if output else {}  # each output, and the clips whose results it holds
     from_folder = any(map(os.path.isdir, map(expand, paths)))  # however few it holds
     to_folder = output and (output.is_dir() or (from_folder and not output.suffix))
     if subtitles and (len(files) > 1 or to_folder):
-        targets = _subtitle_files(files, output, form)
-    elif output:
-        refuse_as_output(output, [*paths, *files])
+        targets = _subtitle_files(clips, output, form)
     for target in targets:
         check_rerun(target, overwrite)
 
@@ -110,66 +111,62 @@ def caption(
         wider = usual.updated({"beams": top})
         captioner = Captioner(captioner.checkpoints, captioner.encoder, wider)
 
+    def describe(clips: list[Clip]) -> Iterator["Results"]:
+        if windowing:
+            return captioner.timeline_each(clips, **settings)
+        return map(_only, captioner.caption_each(clips))
+
     keep_freed_memory()
     if not output:
-        results = caption_files(captioner, files, windowing)
-        if not sys.stdout.isatty():  # on a terminal, the captions are the progress
-            results = track(results, "Captioning", len(files))
-        _write(zip(names.values(), results, strict=True), sys.stdout, form, layout, failures)
+        # On a terminal, the captions are the progress.
+        listed = clips if sys.stdout.isatty() else track(clips, "Captioning")
+        _write(listed, describe(clips), Writer(sys.stdout, form, layout), failures)
         raise typer.Exit(failures.status)
 
-    cache = caption_cache(captioner, files, windowing)
+    cache = captioner.caption_cache(clips, windowing)
     jobs = {
-        target: [form, astuple(layout), [names[file] for file in own], cache.inputs(own)]
-        for target, own in targets.items()
+        target: [form, astuple(layout), [clip.name for clip in share], cache.inputs(share)]
+        for target, share in targets.items()
     }
     for target, job in jobs.items():
         check_rerun(target, overwrite, job)
-    results = track(continue_files(captioner, files, windowing, cache), "Captioning", len(files))
-    named = zip(names.values(), results, strict=True)
+    results, shown = continue_captions(clips, cache, describe), track(clips, "Captioning")
     for target, job in jobs.items():
-        text = io.StringIO(newline="")
-        if _write(islice(named, len(targets[target])), text, form, layout, failures):
+        writer = Writer(text := io.StringIO(newline=""), form, layout)
+        _write(islice(shown, len(targets[target])), results, writer, failures)
+        if writer.begun:
             save_with_receipt(target, text.getvalue(), overwrite, job)
-    next(named, None)  # to its end, which closes the progress bar
+    next(shown, None)  # to its end, which closes the progress bar
     raise typer.Exit(failures.status)
 
 
+def _only(result: "Caption | SimtlError") -> "Results":
+    if isinstance(result, SimtlError):
+        raise result
+    yield result
+
+
 def _write(
-    files: Iterable[tuple[str, "Results"]],
-    stream: TextIO,
-    form: str,
-    layout: "Layout",
-    failures: Failures,
-) -> bool:
-    """Whether any recording could be read. If none could, nothing is written."""
-    from simtl.captioning.formats import WRITERS
-
-    silent = []
-
-    def good() -> Iterator[tuple[str, "Caption | Cue"]]:
-        for name, results in files:
-            result = None
-            try:
-                for result in results:
-                    yield name, result
-                    stream.flush()
-            except SimtlError as error:
-                failures.add(error)
-                continue
-            if result is None:
-                silent.append(name)
-                note(f"{name} is silent, so it has no captions: --quiet-db -90 takes in faint hiss")
-
-    rows = good()
-    first = list(islice(rows, 1))
-    if first or silent:
-        WRITERS[form](chain(first, rows), stream, layout)
-    return bool(first or silent)
+    clips: Iterable[Clip], each: Iterator["Results"], writer: "Writer", failures: Failures
+) -> None:
+    """If no clip can be read, nothing is written, not even a header."""
+    for clip in clips:
+        name, before, results = clip.name, writer.count, next(each)
+        try:
+            for result in results:
+                writer.write(name.removesuffix(clip.fragment * writer.layout.timed), result)
+                writer.stream.flush()
+        except SimtlError as error:
+            failures.add(error)
+            continue
+        if writer.count == before:
+            writer.begin()
+            note(f"{name} is silent, so it has no captions: --quiet-db -90 takes in faint hiss")
 
 
-def _subtitle_files(files: list[Path], folder: Path | None, form: str) -> dict[Path, list[Path]]:
+def _subtitle_files(clips: list[Clip], folder: Path | None, form: str) -> dict[Path, list[Clip]]:
     """Laid out as the recordings are, and named as players expect: film.srt for film.mp4."""
+    files = {file: list(segments) for file, segments in groupby(clips, lambda clip: clip.path)}
     if folder is None or (not folder.is_dir() and (folder.exists() or folder.suffix)):
         raise SimtlError(f"each of {len(files)} recordings needs its own {form}: give -o a folder")
     paths = [Path(os.path.abspath(file)) for file in files]  # noqa: PTH100 (links stay links)
@@ -180,4 +177,4 @@ def _subtitle_files(files: list[Path], folder: Path | None, form: str) -> dict[P
     stems = Counter(chain(paths, (path.with_suffix("") for path in paths)))
     unique = (path if stems[path.with_suffix("")] > 1 else path.with_suffix("") for path in paths)
     names = (folder / f"{path.relative_to(root)}.{form}" for path in unique)
-    return {name: [file] for name, file in zip(names, files, strict=True)}
+    return dict(zip(names, files.values(), strict=True))

@@ -115,14 +115,14 @@ def _fold_remarks(clips: Sequence["Clip"]) -> dict[str, list[str]]:
 
 
 def _audio_faults(clips: Sequence["Clip"]) -> dict[str, list[str]]:
-    from simtl.data import unreadable_audio
+    from simtl.data.identity import unreadable_audio
     from simtl.data.leaks import SAME_AUDIO, SAME_RECORDING, leaks_across
 
     unreadable, leaks = unreadable_audio(clips), leaks_across(clips)
 
     def pairs(kind: str, sign: str) -> list[str]:
-        found = (leak for leak in leaks if leak.kind == kind)
-        return [f"{_described(leak.first)} {sign} {_described(leak.second)}" for leak in found]
+        chosen = (leak for leak in leaks if leak.kind == kind)
+        return [f"{_described(leak.first)} {sign} {_described(leak.second)}" for leak in chosen]
 
     return {
         "Unreadable audio": [str(error) for error in unreadable],

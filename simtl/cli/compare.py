@@ -60,7 +60,7 @@ def compare(
     from simtl.evaluation.error_report import Captions, audio_under, check_page, save_page
     from simtl.evaluation.systems import empty_predictions, find_predictions, read_origin
     from simtl.evaluation.tables import footnotes
-    from simtl.manifest.reading import Scan
+    from simtl.manifest.reading import Scan, named_clip
 
     check_format(form, as_json)
     names, report = show.parse_metrics(metrics), report and check_page(report, overwrite)
@@ -89,10 +89,7 @@ def compare(
         show_comparison(comparison, form, notes, skipped)
     if report:
         locate = under or Scan(references, *columns).locate
-        clips = [
-            manifest.Clip(Path(locate(name)), tuple(texts), name=name)
-            for name, texts in joined.references.items()
-        ]
+        clips = [named_clip(name, locate, texts) for name, texts in joined.references.items()]
         shown = [Captions(list(captions[s.files[0]].values()), scores[s.files[0]]) for s in named]
         save_page(report, comparison, clips, shown, notes, overwrite)
 

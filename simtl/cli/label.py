@@ -11,8 +11,9 @@ import typer
 
 from simtl.cli import options
 from simtl.cli.failures import Failures
+from simtl.clip import Clip
 from simtl.errors import SimtlError, attempt
-from simtl.files import check_output, expand, refuse_as_output, save_output
+from simtl.files import check_output, expand, save_output
 from simtl.files.digests import file_digests
 from simtl.progress import printable, track
 
@@ -56,9 +57,9 @@ def label(
     form = options.choose_format(form, output, FORMATS)
     output = output and check_output(output, overwrite)
 
+    from simtl.audio.clips import find_clips
     from simtl.captioning.cache import ResultCache
-    from simtl.captioning.recordings import name_recordings
-    from simtl.captioning.workers import Workers
+    from simtl.encoders.pipeline import Workers
     from simtl.manifest.writing import write_rows
     from simtl.probe.model import WEIGHTS, load_probe
 
@@ -69,10 +70,8 @@ def label(
     probe.cached = False  # new files are encoded once
 
     failures, table, labelled = Failures(), io.StringIO(), 0
-    names = name_recordings(paths, failures.add, clip_column)
-    files, stream = list(names), table if output else sys.stdout
-    if output:
-        refuse_as_output(output, [*paths, *files])
+    clips = find_clips(paths, failures.add, clip_column)
+    stream = table if output else sys.stdout
     # A job that writes a file caches its results, so that it can be stopped and run again.
     identity = [
         probe.config(),
@@ -80,33 +79,37 @@ def label(
         repr(probe.hardware),
         timeline,
     ]
-    cache = ResultCache("labels", identity, probe.reader, files) if output else None
+    cache = ResultCache("labels", identity, probe.reader, clips) if output else None
     if form == "csv":
         write_rows([["file_name", *["start", "end"] * timeline, "label", "probability"]], stream)
 
-    def predict(file: Path) -> Rows:
-        saved = cache.get(file) if cache else None
-        return list(json.loads(saved)) if saved else _predict(probe, file, timeline)
+    def predict(clip: Clip) -> Rows:
+        saved = cache.get(clip) if cache else None
+        return list(json.loads(saved)) if saved else _predict(probe, clip, timeline)
 
-    results = zip(files, Workers().map(partial(attempt, predict), files), strict=True)
-    for file, rows in track(results, "Labelling", len(files)) if output else results:
+    results = zip(clips, Workers().map(partial(attempt, predict), clips), strict=True)
+    for clip, rows in track(results, "Labelling", len(clips)) if output else results:
         if isinstance(rows, SimtlError):
             failures.add(rows)
             continue
-        if cache and not cache.get(file):
-            cache.put(file, json.dumps(rows).encode())
-        _write(probe, names[file], rows, form, stream)
+        if cache and not cache.get(clip):
+            cache.put(clip, json.dumps(rows).encode())
+        _write(probe, clip.name.removesuffix(clip.fragment * timeline), rows, form, stream)
         labelled += 1
     if output and labelled:  # a job that failed altogether must not empty a good file
         save_output(output, table.getvalue(), overwrite)
     raise typer.Exit(failures.status)
 
 
-def _predict(probe: "ProbeModel", file: Path, timeline: bool) -> Rows:
+def _predict(probe: "ProbeModel", clip: Clip, timeline: bool) -> Rows:
     if not timeline:
-        return [([], probe.predict([file])[0].tolist())]
-    windows = probe.windows(file)
-    return list(zip(windows.times.round(3).tolist(), windows.posteriors.tolist(), strict=True))
+        return [([], probe.predict([clip])[0].tolist())]
+    windows = probe.windows(clip)
+    return list(
+        zip(
+            (clip.start + windows.times).round(3).tolist(), windows.posteriors.tolist(), strict=True
+        )
+    )
 
 
 def _write(probe: "ProbeModel", name: str, rows: Rows, form: str, stream: TextIO) -> None:

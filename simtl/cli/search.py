@@ -10,7 +10,6 @@ import typer
 from simtl.cli import options
 from simtl.cli.failures import Failures
 from simtl.errors import SimtlError
-from simtl.files import refuse_as_output
 from simtl.files.receipts import check_rerun, save_with_receipt
 from simtl.progress import note, printable
 
@@ -35,21 +34,17 @@ def search(
     text_encoder: options.TextEncoderOption = None,
 ) -> None:
     """Find the files and moments that sound like a description."""
+    from simtl.audio.clips import find_clips
     from simtl.captioning import load
     from simtl.captioning.formats import clock
-    from simtl.captioning.recordings import name_recordings
-    from simtl.captioning.windows import Windowing
+    from simtl.captioning.timeline import Windowing
     from simtl.fast.allocator import keep_freed_memory
 
     if len(models := options.models(model)) > 1:
         raise SimtlError("search compares one model's embeddings: give --model once")
     failures, settings = Failures(), options.given(window=window, quiet_db=quiet_db)
-    windowing, files = (
-        Windowing(**settings),
-        list(name_recordings(paths, failures.add, clip_column)),
-    )
+    windowing, clips = Windowing(**settings), find_clips(paths, failures.add, clip_column)
     if output:
-        refuse_as_output(output, [*paths, *files])
         output, as_json = check_rerun(output, overwrite), as_json or output.suffix == ".json"
     captioner = load(
         models,
@@ -59,11 +54,11 @@ def search(
         text_encoder=text_encoder,
     )
     if output:
-        inputs = [*map(str, files), captioner.search_cache(files, windowing).inputs(files)]
+        inputs = [*(c.key for c in clips), captioner.search_cache(clips, windowing).inputs(clips)]
         check_rerun(output, overwrite, job := [query, top, per_file, as_json, inputs])
 
     keep_freed_memory()
-    matches = captioner.search(files, query, top, per_file, failures.add, **settings)
+    matches = captioner.search(clips, query, top, per_file, failures.add, **settings)
     if as_json:
         lines = [json.dumps({"matches": [asdict(match) for match in matches]}, default=str)]
     else:

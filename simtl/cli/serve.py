@@ -26,7 +26,7 @@ def serve(
     """Serve a web page that captions what is uploaded or recorded, and print its address."""
     require_extra("web", "starlette", "uvicorn")
     from simtl.captioning import load
-    from simtl.captioning.windows import Windowing
+    from simtl.captioning.timeline import Windowing
     from simtl.web import server
     from simtl.web.uploads import Limits
 

@@ -55,7 +55,7 @@ def submit(
     captions = output_csv(open_model(device=device, precision=precision), clips)
     name, clip = next(iter(clips.items()))
     plain = open_model(device="cpu", precision="fp32", accelerate=False)
-    complexity = measure(plain, clip.path)
+    complexity = measure(plain, clip)
     texts = captions, metadata_yaml(plain, label, complexity, name)
     for file, text in zip(files, texts, strict=True):
         save_output(file, text, overwrite)

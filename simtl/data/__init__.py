@@ -3,9 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from simtl.data.identity import unreadable_audio
-from simtl.data.leaks import find_leaks
-
 if TYPE_CHECKING:
     from simtl.data.audiocaps import prepare_audiocaps
     from simtl.data.clotho import prepare_clotho, prepare_dcase_test
@@ -13,11 +10,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "compose_scenes",
-    "find_leaks",
     "prepare_audiocaps",
     "prepare_clotho",
     "prepare_dcase_test",
-    "unreadable_audio",
 ]
 _MODULES = {
     "compose_scenes": "scenes",

@@ -1,15 +1,33 @@
-"""Taking chosen files out of a 7z archive, and nothing else."""
+"""A dataset's files: where users keep them, and taking the wanted ones out of a 7z archive."""
 
 import errno
+import os
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import py7zr
 from py7zr.callbacks import ExtractCallback
 
 from simtl.errors import SimtlError
+from simtl.files import expand
 from simtl.files.downloads import Show, byte_bar, require_space
+
+
+def dataset_folder(root: str | Path, inner: str, offline: bool) -> Path:
+    """`root`, or the folder `inner` that aac-datasets made in it."""
+    folder = expand(root).resolve()
+    if not folder.is_dir() and (offline or folder.exists()):
+        raise SimtlError(f"{folder} is not a folder: give the dataset's folder")
+    return folder / inner if (folder / inner).is_dir() else folder
+
+
+def first_file(folders: Iterable[Path], name: str) -> Path | None:
+    return next((folder / name for folder in folders if (folder / name).is_file()), None)
+
+
+def is_writable(folder: Path) -> bool:
+    return os.access(folder, os.W_OK)
 
 
 def unpack(archive: Path, names: Collection[str], folder: Path) -> None:

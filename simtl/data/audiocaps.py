@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from simtl.audio import find_audio
-from simtl.data.folders import dataset_folder, first_file
+from simtl.data.archives import dataset_folder, first_file
 from simtl.data.youtube import Excerpt, fetch_excerpts, require_yt_dlp
 from simtl.errors import SimtlError
 from simtl.files import expand

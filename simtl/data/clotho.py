@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 
 from simtl.audio import find_audio
-from simtl.data.archives import unpack
-from simtl.data.folders import dataset_folder, first_file, is_writable
+from simtl.data.archives import dataset_folder, first_file, is_writable, unpack
 from simtl.errors import SimtlError
 from simtl.files.downloads import fetch, is_intact, writing
 from simtl.manifest import Clip, read_manifest, read_table

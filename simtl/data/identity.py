@@ -9,16 +9,17 @@ from typing import Protocol
 import numpy as np
 import soxr
 
-from simtl.audio import Samples, fingerprints, stream_audio
+from simtl.audio import LONGEST_SECONDS, Samples, fingerprints
+from simtl.audio.clips import stream_clip
+from simtl.clip import Clip
 from simtl.errors import SimtlError, attempt
 from simtl.files import Store
-from simtl.files.digests import cached_per_file
-from simtl.manifest import Clip
+from simtl.files.digests import cached_per_clip, cached_per_file
 
 RATE = 16_000
 DIGITS = 16  # of a digest, in a model's records
 # Digests compare only if the same resampler made them, and machines may share a cache.
-KIND = f"samples-2-soxr{soxr.__version__}-{platform.machine()}"
+KIND = f"samples-3-soxr{soxr.__version__}-{platform.machine()}"
 
 
 class Encoder(Protocol):
@@ -26,9 +27,9 @@ class Encoder(Protocol):
 
     reads_audio: bool
 
-    def source(self, path: Path) -> Path: ...
+    def source(self, clip: Clip) -> Path: ...
 
-    def digests(self, paths: Sequence[Path]) -> list[str | SimtlError]: ...
+    def digests(self, clips: Sequence[Clip]) -> list[str | SimtlError]: ...
 
 
 def sound_digests(clips: Sequence[Clip]) -> list[str]:
@@ -71,14 +72,14 @@ def read_fingerprints(
     for clip, digest in zip(clips, digests, strict=True):
         data = store.get(digest) if digest else b""
         if data is None:
-            yield fingerprints.fingerprint(stream_audio(clip.path, RATE), RATE)
+            yield fingerprints.fingerprint(stream_clip(clip, RATE), RATE)
         else:
             yield np.frombuffer(data, fingerprints.FRAME)
 
 
 def short_digests(encoder: Encoder, clips: Sequence[Clip]) -> list[str]:
     """Short digests of what the encoder reads; empty where that cannot be read."""
-    digests = encoder.digests([clip.path for clip in clips])
+    digests = encoder.digests(clips)
     return [digest[:DIGITS] if isinstance(digest, str) else "" for digest in digests]
 
 
@@ -87,7 +88,7 @@ def source_digests(encoder: Encoder, clips: Sequence[Clip]) -> list[str]:
     marks = short_digests(encoder, clips)
     if encoder.reads_audio:
         return marks
-    sources = enumerate(attempt(encoder.source, clip.path) for clip in clips)
+    sources = enumerate(attempt(encoder.source, clip) for clip in clips)
     arrays = {row: path for row, path in sources if marks[row] and str(path).endswith(".npy")}
     files = [path for path in arrays.values() if isinstance(path, Path)]
     for row, kind in zip(arrays, cached_per_file("array-kinds", files, _array_kind), strict=True):
@@ -106,8 +107,9 @@ def _array_kind(path: Path) -> str:
 
 
 def _decoded(clips: Sequence[Clip]) -> list[str | SimtlError]:
-    paths = [clip.path for clip in clips]
-    return cached_per_file(KIND, paths, lambda path: digest_samples(stream_audio(path, RATE)))
+    return cached_per_clip(
+        KIND, clips, lambda c: digest_samples(stream_clip(c, RATE, LONGEST_SECONDS))
+    )
 
 
 def _store() -> Store:

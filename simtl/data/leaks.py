@@ -5,16 +5,15 @@ import json
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from simtl.audio import fingerprints
-from simtl.audio.matching import Integers, Match, find_matches
+from simtl.audio.matching import Integers, Overlap, find_matches
+from simtl.clip import SPLITS, Clip
 from simtl.data.identity import Encoder, read_fingerprints, sound_digests, source_digests
 from simtl.errors import SimtlError, some_of
 from simtl.files import Store
-from simtl.manifest import SPLITS, Clip
 from simtl.progress import note
 
 SAME_AUDIO, SAME_RECORDING, SAME_GROUP = KINDS = ("same audio", "same recording", "same group")
@@ -27,7 +26,7 @@ class Leak:
     first: Clip  # on the side that comes first: train before val and test
     second: Clip
     sides: tuple[str, str]
-    match: Match | None = None  # of the same recording; its offset is from first to second
+    match: Overlap | None = None  # of the same recording; its offset is from first to second
 
     def __str__(self) -> str:
         first, second = (clip.name or clip.path.name for clip in (self.first, self.second))
@@ -56,7 +55,7 @@ def leaks_across(
         return []
     digests = sound_digests(clips) if digests is None else digests
     # Silent and unreadable files say nothing about their origin, so they match only by path.
-    identities = [[digest or str(c.path) for c, digest in zip(clips, digests, strict=True)]]
+    identities = [[digest or c.key for c, digest in zip(clips, digests, strict=True)]]
     if encoder and not encoder.reads_audio:
         identities.append(source_digests(encoder, clips))
 
@@ -75,21 +74,10 @@ def leaks_across(
     return sorted(leaks, key=lambda leak: KINDS.index(leak.kind))
 
 
-def find_leaks(clips: Sequence[Clip]) -> list[tuple[Clip, Clip]]:
-    """Each (training clip, held-out clip) whose files decode to the same samples."""
-    if not {"train"} < {clip.split for clip in clips}:
-        return []
-    sounds, copies = list(zip(clips, sound_numbers(clips), strict=True)), defaultdict(list)
-    for clip, sound in sounds:
-        if clip.split in ("val", "test"):
-            copies[sound].append(clip)
-    return [(c, copy) for c, sound in sounds if c.split == "train" for copy in copies[sound]]
-
-
 def leaked_into_training(
     sources: Sequence[Sequence[Clip]], encoder: Encoder, drop: bool
-) -> set[Path]:
-    """Training clips that share their audio or their group with a held-out one.
+) -> set[str]:
+    """The keys of training clips that share their audio or their group with a held-out one.
 
     Lossy copies are named and kept: published splits hold some, and must stay whole.
     """
@@ -98,16 +86,16 @@ def leaked_into_training(
     groups = [c.group and (number, c.group) for number, each in enumerate(sources) for c in each]
     sides = ["train" if clip.split == "train" else "held out" for clip in clips]
     leaks = leaks_across(clips, sides, groups, encoder)
-    grouped = {clips[row].path for pair in _sharing(groups, sides) for row in pair}
+    grouped = {clips[row].key for pair in _sharing(groups, sides) for row in pair}
     sure = {
-        leak.first.path: leak
+        leak.first.key: leak
         for leak in reversed(leaks)
-        if leak.kind != SAME_RECORDING or leak.first.path in grouped
+        if leak.kind != SAME_RECORDING or leak.first.key in grouped
     }
     refuse_or_drop(list(sure.values())[::-1], "training audio is also held out", "training", drop)
-    if kept := [leak for leak in leaks if leak.first.path not in sure]:
+    if kept := [leak for leak in leaks if leak.first.key not in sure]:
         note(
-            f"{len({leak.second.path for leak in kept}):,} held-out clips share a recording with "
+            f"{len({leak.second.key for leak in kept}):,} held-out clips share a recording with "
             f"training clips, which raises their scores: {some_of(kept, 3)}. "
             "They are kept; `simtl check --all` lists them"
         )
@@ -125,7 +113,7 @@ def refuse_or_drop(leaks: Sequence[object], cause: str, stage: str, drop: bool) 
 def sound_numbers(clips: Sequence[Clip]) -> Integers:
     """Exact copies of one sound get one number."""
     digests = zip(clips, sound_digests(clips), strict=True)
-    return numbered(digest or str(clip.path) for clip, digest in digests)
+    return numbered(digest or clip.key for clip, digest in digests)
 
 
 def numbered(keys: Iterable[Hashable]) -> Integers:
@@ -140,14 +128,14 @@ def side_order(name: str) -> tuple[int, int, str]:
     return place, len(name) if name.removeprefix("fold ").isdigit() else 2**31, name
 
 
-def _matches(clips: Sequence[Clip], digests: Sequence[str], sides: Integers) -> list[Match]:
+def _matches(clips: Sequence[Clip], digests: Sequence[str], sides: Integers) -> list[Overlap]:
     """Cached, as every run on a dataset asks the same question."""
     if not any(digests):
         return []
     store = Store("matches", [fingerprints.VERSION, MATCHES_VERSION])
     key = hashlib.sha256(" ".join(digests).encode() + sides.tobytes()).hexdigest()
     if (saved := store.get(key)) is not None:
-        return [Match(*match) for match in json.loads(saved)]
+        return [Overlap(*match) for match in json.loads(saved)]
     matches = find_matches(list(read_fingerprints(clips, digests)), sides)
     store.put(key, json.dumps(matches).encode())
     return matches

@@ -127,6 +127,6 @@ def _recordings(manifest: Path, folder: Path, needs_val: bool, seed: int) -> lis
         raise SimtlError(f"no audio of {manifest} exists ({names}): make paths relative to it")
     if missing:
         note(f"left out: {len(missing):,} clips with no audio ({names})")
-    clips, gone = split_sources(clips, seed), {clip.path for clip in missing}
-    clips = [clip for clip in clips if clip.path not in gone]
+    clips, gone = split_sources(clips, seed), {clip.key for clip in missing}
+    clips = [clip for clip in clips if clip.key not in gone]
     return hold_out_validation(clips, seed) if needs_val else clips

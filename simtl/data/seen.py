@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from simtl.audio.fingerprints import SKETCH, from_sketches, sketch
 from simtl.audio.matching import find_matches
+from simtl.clip import Clip
 from simtl.data.identity import DIGITS, Encoder, read_fingerprints, sound_digests, source_digests
 from simtl.data.leaks import refuse_or_drop
 from simtl.errors import some_of
 from simtl.files import atomic, save_text
-from simtl.manifest import Clip
 from simtl.progress import note
 
 SEEN_AUDIO, SEEN_SKETCHES = SEEN_FILES = ("seen_audio.json", "seen_sketches.npy")
@@ -77,14 +77,14 @@ class Seen:
         if not self:
             return [None] * len(clips)
         keys = zip(source_digests(encoder, clips), sound_digests(clips), strict=True)
-        found = ([self.digests.get(digest[:DIGITS]) for digest in pair] for pair in keys)
-        return [min(filter(None, uses), default=None) for uses in found]
+        each = ([self.digests.get(digest[:DIGITS]) for digest in pair] for pair in keys)
+        return [min(filter(None, uses), default=None) for uses in each]
 
     def copies(self, clips: Sequence[Clip]) -> list[str | None]:
         """Likewise for its recording, whatever the codec, cut or gain."""
-        found: list[str | None] = [None] * len(clips)
+        uses: list[str | None] = [None] * len(clips)
         if not len(self.sketches):
-            return found
+            return uses
         prints = list(read_fingerprints(clips, sound_digests(clips)))
         for start in range(0, len(self.sketches), SKETCHES_AT_ONCE):
             rows = self.sketches[start : start + SKETCHES_AT_ONCE]
@@ -92,8 +92,8 @@ class Seen:
             both = prints + from_sketches(rows["sketch"])
             for match in find_matches(both, sides, sketches=True):
                 use = "train" if rows["trained"][match.second - len(prints)] else "val"
-                found[match.first] = min(use, found[match.first] or use)
-        return found
+                uses[match.first] = min(use, uses[match.first] or use)
+        return uses
 
     def notes(self, encoder: Encoder, clips: Sequence[Clip]) -> list[str]:
         """Sentences that name those of the scored clips that are not new to the model."""
@@ -116,13 +116,13 @@ class Seen:
             if names
         ]
 
-    def learned_before(self, encoder: Encoder, clips: Sequence[Clip], drop: bool) -> set[Path]:
-        """Those of a new run's held-out clips that this, its `init` model, was trained on."""
+    def learned_before(self, encoder: Encoder, clips: Sequence[Clip], drop: bool) -> set[str]:
+        """The keys of a new run's held-out clips that this, its `init` model, was trained on."""
         uses = zip(clips, self.uses(encoder, clips), strict=True)
-        learned = {c.path: f"{c.name} ({c.split})" for c, use in uses if use == "train"}
+        learned = {c.key: f"{c.name} ({c.split})" for c, use in uses if use == "train"}
         cause = "the init model was trained on held-out audio"
         refuse_or_drop(list(learned.values()), cause, "scoring", drop)
-        others = [clip for clip in clips if clip.path not in learned]
+        others = [clip for clip in clips if clip.key not in learned]
         if names := _named(others, self.copies(others), "train"):
             note(f"the init model was trained on copies of held-out clips: {some_of(names)}")
         return set(learned)

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from simtl.audio import Samples, read_audio
+from simtl.audio import Samples
+from simtl.audio.clips import read_clip
 from simtl.data import synthesis
 from simtl.errors import SimtlError
 from simtl.manifest import Clip
@@ -88,10 +89,10 @@ class Recordings:
             label = labels[rng.integers(len(labels))]
             clip = self.clips[label][rng.integers(len(self.clips[label]))]
             try:
-                frames = loudest_part(read_audio(clip.path, self.rate), self.rate, seconds)
+                frames = loudest_part(read_clip(clip, self.rate), self.rate, seconds)
                 if len(frames):
                     return Sound(label, label, label, frames, clip.name)
-                note(f"left out: {clip.path} is silent")
+                note(f"left out: {clip.key} is silent")
             except SimtlError as error:
                 note(f"left out: {error}")
             self.clips[label].remove(clip)

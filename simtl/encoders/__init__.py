@@ -2,8 +2,8 @@
 
 from simtl.encoders.base import EXTRA_CAPTION_DATA, HEARD_AUDIOCAPS, AudioEncoder
 from simtl.encoders.cache import FeatureCache
-from simtl.encoders.extraction import encode_audio
 from simtl.encoders.frames import Frames, resample_steps
+from simtl.encoders.pipeline import encode_audio
 from simtl.encoders.registry import (
     audio_encoder_names,
     load_audio_encoder,

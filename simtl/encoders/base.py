@@ -11,16 +11,23 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from simtl.audio import Samples, read_audio
+from simtl.audio import Samples
+from simtl.audio.clips import clip_digests, read_clip
 from simtl.audio.mel import SpecAugment
-from simtl.encoders.frames import Frames, join_frames, resample_steps
-from simtl.encoders.windows import Window, augment_each, cut_windows, in_batches
+from simtl.clip import Clip, as_clip
+from simtl.encoders.frames import (
+    Frames,
+    Window,
+    augment_each,
+    cut_windows,
+    in_batches,
+    join_frames,
+    resample_steps,
+)
 from simtl.errors import SimtlError, attempt
 from simtl.fast import accelerate
 from simtl.fast.convolutions import prepare_convolutions
-from simtl.files.digests import file_digests
 from simtl.hardware import Hardware
-from simtl.manifest import Clip
 
 EXTRA_CAPTION_DATA, HEARD_AUDIOCAPS = "extra caption data", "heard AudioCaps"
 FRAMES_A_SECOND = 10  # denser frames are averaged down to this
@@ -67,19 +74,17 @@ class AudioEncoder(nn.Module):
         missing = round(self.shortest_seconds * self.sample_rate) - len(wave)
         return F.pad(wave, (0, max(0, missing)))
 
-    def source(self, path: Path) -> Path:
+    def source(self, clip: Clip | Path) -> Path:
         """The file that a clip's features come from, which need not be its audio."""
-        return path
+        return as_clip(clip).path
 
-    def digests(self, paths: Sequence[Path]) -> list[str | SimtlError]:
+    def digests(self, clips: Sequence[Clip | Path]) -> list[str | SimtlError]:
         """A hex digest of all that decides each clip's features, or what is wrong with the clip."""
-        sources = [attempt(self.source, path) for path in paths]
-        digests = iter(file_digests([source for source in sources if isinstance(source, Path)]))
-        return [next(digests) if isinstance(source, Path) else source for source in sources]
+        return clip_digests([as_clip(clip) for clip in clips])
 
     def missing(self, clips: Sequence[Clip]) -> list[Clip]:
         """The clips for which this encoder has nothing to read."""
-        sources = (attempt(self.source, clip.path) for clip in clips)
+        sources = (attempt(self.source, clip) for clip in clips)
         # Unlike Path.is_file, isfile also answers for a name that is too long for the file system.
         return [
             clip
@@ -87,12 +92,12 @@ class AudioEncoder(nn.Module):
             if isinstance(source, SimtlError) or not os.path.isfile(source)  # noqa: PTH113
         ]
 
-    def read(self, path: Path) -> Samples:
-        return read_audio(path, self.sample_rate)
+    def read(self, clip: Clip | Path) -> Samples:
+        return read_clip(as_clip(clip), self.sample_rate)
 
     def encode(self, samples: Samples, seed: int | None = None) -> Frames:
         """A whole clip's frames, with SpecAugment if there is a seed. Safe in any thread."""
-        return join_frames(self._encode_windows(self._windows([samples], seed)))
+        return join_frames(list(self._encode_windows(self._windows([samples], seed))))
 
     def encode_batch(self, clips: Sequence[Samples], seeds: Sequence[int | None]) -> list[Frames]:
         """`encode` for each clip. On a GPU, windows of several clips share a batch."""
@@ -130,8 +135,14 @@ class AudioEncoder(nn.Module):
     @torch.no_grad()
     def _run(self, batch: Sequence[Window]) -> list[Frames]:
         waves = torch.stack([window.wave for window in batch]).to(self.hardware.device)
-        with self.hardware.autocast():
-            outputs: Tensor = self(waves, augment_each(batch))
+        try:
+            with self.hardware.autocast():
+                outputs: Tensor = self(waves, augment_each(batch))
+        except torch.OutOfMemoryError as error:
+            raise SimtlError(
+                f"the GPU's memory is too small for the encoder '{self.name}': "
+                "stop other programs on it, or choose the precision bf16 or the device cpu"
+            ) from error
         kept = []
         for values, window in zip(outputs, batch, strict=True):
             count = math.ceil(len(values) * window.length / len(window.wave))  # the rest is padding

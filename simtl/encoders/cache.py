@@ -1,25 +1,27 @@
-"""Audio features, computed once for each recording's content and view."""
+"""Audio features, computed once for each clip's content and view."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from simtl.audio import Samples
+from simtl.clip import Clip, as_clip
 from simtl.encoders.base import AudioEncoder
-from simtl.encoders.extraction import read_ahead
 from simtl.encoders.frames import Frames
+from simtl.encoders.pipeline import encode_each
 from simtl.encoders.store import FrameStore, NotCached
-from simtl.encoders.windows import in_batches
 from simtl.errors import SimtlError, attempt
 from simtl.progress import track
 
+Given = TypeVar("Given", bound=Clip | Path)
+
 
 class _Job(NamedTuple):
-    samples: Samples
+    clip: Clip | Path
     digest: str
-    view: int
+    views: list[int]
 
 
 class FeatureCache:
@@ -30,56 +32,48 @@ class FeatureCache:
         self.store = FrameStore(
             encoder.fingerprint, encoder.width, encoder.hardware, encoder.accelerated
         )
-        self.filled: dict[Path, str] = {}  # digests, so that `get` need not look at the file
+        self.filled: dict[str, str] = {}  # digests by `Clip.key`, so that `get` opens no audio
 
-    def fill(self, paths: Sequence[Path], views: Sequence[int] = (0,)) -> dict[Path, SimtlError]:
-        """Compute what is missing, and return the files that cannot be used."""
+    def fill(self, clips: Sequence[Given], views: Sequence[int] = (0,)) -> dict[Given, SimtlError]:
+        """Compute what is missing, on every core, and return the clips that cannot be used."""
         if not self.encoder.cached:
-            results = ((path, attempt(self.encoder.read, path)) for path in paths)
-            return {path: error for path, error in results if isinstance(error, SimtlError)}
+            results = ((clip, attempt(self.encoder.read, clip)) for clip in clips)
+            return {clip: error for clip, error in results if isinstance(error, SimtlError)}
         views = views if self.encoder.augments else [0]
-        bad: dict[Path, SimtlError] = {}
-        to_do: dict[Path, str] = {}
-        for path, digest in zip(paths, self.encoder.digests(paths), strict=True):
+        bad: dict[Given, SimtlError] = {}
+        to_do: dict[Given, str] = {}
+        for clip, digest in zip(clips, self.encoder.digests(clips), strict=True):
             if isinstance(digest, SimtlError):
-                bad[path] = digest
-                self.filled.pop(path, None)
+                bad[clip] = digest
+                self.filled.pop(as_clip(clip).key, None)
             else:
-                self.filled[path] = digest
+                self.filled[as_clip(clip).key] = digest
                 if self._missing(digest, views):
-                    to_do[path] = digest
+                    to_do[clip] = digest
 
-        def read(path: Path) -> Samples | None:
-            # Meanwhile another run, or a copy under another name, may have filled it.
-            return self.encoder.read(path) if self._missing(to_do[path], views) else None
-
-        def jobs() -> Iterator[_Job]:
-            clips = zip(to_do.items(), read_ahead(self.encoder, read, to_do), strict=True)
-            description = f"Encoding audio ({self.encoder.name})"
-            for (path, digest), samples in track(clips, description, len(to_do)):
-                if isinstance(samples, SimtlError):
-                    bad[path] = samples
-                elif samples is not None and self.store.room > 0:  # or it could not be kept
-                    yield from (_Job(samples, digest, v) for v in self._missing(digest, views))
-
-        if to_do:
-            for batch in in_batches(jobs(), lambda j: len(j.samples), self.encoder.batch_samples):
-                self._compute(batch)
+        # Meanwhile another run, or a copy under another name, may have filled it.
+        jobs = (_Job(clip, digest, self._missing(digest, views)) for clip, digest in to_do.items())
+        done = track(self._compute(jobs), f"Encoding audio ({self.encoder.name})", len(to_do))
+        for clip, error in zip(to_do, done, strict=True) if to_do else ():
+            if error:
+                bad[clip] = error
         return bad
 
-    def get(self, path: Path, view: int = 0) -> Frames:
-        """Of the file as `fill` found it. A missing or damaged entry is computed again."""
+    def get(self, clip: Clip | Path, view: int = 0) -> Frames:
+        """Of the clip as `fill` found it. A missing or damaged entry is computed again."""
         if not self.encoder.cached:
-            return self.encoder.encode(self.encoder.read(path))
-        view = view if self.encoder.augments else 0
+            return self.encoder.encode(self.encoder.read(clip))
+        key, view = as_clip(clip).key, view if self.encoder.augments else 0
         with suppress(NotCached):
-            return self.store.get(_key(self.filled.get(path) or self._digest(path), view))
-        digest = self._digest(path)
-        if path in self.filled:  # the file may have changed since
-            self.filled[path] = digest
-        return self._compute([_Job(self.encoder.read(path), digest, view)])[0]
+            return self.store.get(_key(self.filled.get(key) or self._digest(clip), view))
+        digest = self._digest(clip)
+        if key in self.filled:  # the file may have changed since
+            self.filled[key] = digest
+        frames = self.encoder.encode(self.encoder.read(clip), _seed(digest, view))
+        self.store.put(_key(digest, view), frames)
+        return frames
 
-    def reader(self) -> Callable[[Path, int], Frames]:
+    def reader(self) -> Callable[[Clip | Path, int], Frames]:
         """`get` for a worker process, which holds no network and touches no GPU.
 
         It can be pickled. It raises `NotCached` for anything that `fill` has not stored.
@@ -88,33 +82,42 @@ class FeatureCache:
             return self.get
         return partial(_read, self.store, self.filled, self.encoder.augments)
 
-    def seed(self, path: Path, view: int) -> int | None:
+    def seed(self, clip: Clip | Path, view: int) -> int | None:
         """The seed with which `encode_audio` gives this view."""
-        return _seed(self._digest(path), view)
+        return _seed(self._digest(clip), view)
 
-    def _compute(self, jobs: Sequence[_Job]) -> list[Frames]:
-        seeds = [_seed(job.digest, job.view) for job in jobs]
-        encoded = self.encoder.encode_batch([job.samples for job in jobs], seeds)
-        for job, frames in zip(jobs, encoded, strict=True):
-            self.store.put(_key(job.digest, job.view), frames)
-        return encoded
+    def _compute(self, jobs: Iterator[_Job]) -> Iterator[SimtlError | None]:
+        def read(job: _Job) -> Samples | None:
+            samples = self.encoder.read(job.clip) if job.views else None
+            return samples if self.store.room > 0 else None  # or its frames could not be kept
+
+        def seeds(job: _Job) -> list[int | None]:
+            return [_seed(job.digest, view) for view in job.views]
+
+        for job, encoded in encode_each(self.encoder, jobs, read, seeds):
+            if isinstance(encoded, SimtlError):
+                yield encoded
+                continue
+            for view, frames in zip(job.views, encoded, strict=False):
+                self.store.put(_key(job.digest, view), frames)
+            yield None
 
     def _missing(self, digest: str, views: Sequence[int]) -> list[int]:
         return [view for view in views if _key(digest, view) not in self.store]
 
-    def _digest(self, path: Path) -> str:
-        [digest] = self.encoder.digests([path])
+    def _digest(self, clip: Clip | Path) -> str:
+        [digest] = self.encoder.digests([clip])
         if isinstance(digest, SimtlError):
             raise digest
         return digest
 
 
 def _read(
-    store: FrameStore, digests: Mapping[Path, str], augments: bool, path: Path, view: int
+    store: FrameStore, digests: Mapping[str, str], augments: bool, clip: Clip | Path, view: int
 ) -> Frames:
-    if path not in digests:
-        raise NotCached(path)
-    return store.get(_key(digests[path], view if augments else 0))
+    if (digest := digests.get(as_clip(clip).key)) is None:
+        raise NotCached(clip)
+    return store.get(_key(digest, view if augments else 0))
 
 
 def _key(digest: str, view: int) -> str:

@@ -10,10 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from simtl.audio import Samples
-from simtl.encoders.precomputed import StoredFeatures
+from simtl.clip import Clip
+from simtl.encoders.precomputed import StoredFeatures, whole_file
 from simtl.encoders.weights import download
 from simtl.errors import SimtlError, attempt
-from simtl.files import expand
+from simtl.files import expand, protect
 
 SEGMENTS = "unbalanced_train_segments.csv"  # every AudioCaps clip is in this one
 URL = f"https://storage.googleapis.com/us_audioset/youtube_corpus/v1/csv/{SEGMENTS}"
@@ -42,6 +43,7 @@ class AudioSetLabels(StoredFeatures):
         self.columns = {label: column for column, label in enumerate(audioset_classes())}
         self.width = len(self.columns)
         self.file = expand(weights).absolute() if weights else download(URL, SEGMENTS, None)
+        protect([self.file])
         try:
             self.labels = _read_segments(self.file)
         except SimtlError:
@@ -49,25 +51,26 @@ class AudioSetLabels(StoredFeatures):
                 self.file.unlink(missing_ok=True)
             raise
 
-    def source(self, path: Path) -> Path:
-        self._video(path)
+    def source(self, clip: Clip | Path) -> Path:
+        self._video(clip)
         return self.file
 
-    def digests(self, paths: Sequence[Path]) -> list[str | SimtlError]:
+    def digests(self, clips: Sequence[Clip | Path]) -> list[str | SimtlError]:
         """The video counts too: two clips with equal labels are not the same clip."""
 
-        def digest(path: Path) -> str:
-            video = self._video(path)
+        def digest(clip: Clip | Path) -> str:
+            video = self._video(clip)
             return hashlib.sha256(" ".join([video, *self.labels[video]]).encode()).hexdigest()
 
-        return [attempt(digest, path) for path in paths]
+        return [attempt(digest, clip) for clip in clips]
 
-    def read(self, path: Path) -> Samples:
+    def read(self, clip: Clip | Path) -> Samples:
         values = np.zeros((1, self.width), np.float32)
-        values[0, [self.columns[label] for label in self.labels[self._video(path)]]] = 1
+        values[0, [self.columns[label] for label in self.labels[self._video(clip)]]] = 1
         return values
 
-    def _video(self, path: Path) -> str:
+    def _video(self, clip: Clip | Path) -> str:
+        path = whole_file(clip)
         for pattern in VIDEO_IN_NAME:
             if (match := pattern.match(f"{path.name}.")) and match[1] in self.labels:
                 return match[1]

@@ -1,17 +1,19 @@
 """Features computed elsewhere, one .npy file for each clip, standing in for an encoder."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from simtl.audio import Samples
+from simtl.clip import Clip, as_clip
 from simtl.encoders.base import FRAMES_A_SECOND, AudioEncoder
 from simtl.encoders.frames import Frames
 from simtl.encoders.weights import fingerprint
-from simtl.errors import SimtlError
+from simtl.errors import SimtlError, attempt
 from simtl.files import expand
+from simtl.files.digests import file_digests
 
 NOT_SOUND = "this model reads precomputed features, not sound: give a clip's path"
 
@@ -30,6 +32,26 @@ class StoredFeatures(AudioEncoder):
 
     def encode_stream(self, chunks: Iterable[Samples]) -> Iterator[Frames]:
         raise SimtlError(NOT_SOUND)
+
+    def digests(self, clips: Sequence[Clip | Path]) -> list[str | SimtlError]:
+        sources = [attempt(self.source, clip) for clip in clips]
+        digests = iter(file_digests([source for source in sources if isinstance(source, Path)]))
+        return [next(digests) if isinstance(source, Path) else source for source in sources]
+
+    def missing(self, clips: Sequence[Clip]) -> list[Clip]:
+        for clip in clips:
+            whole_file(clip)  # a stretch is refused, and not taken for absent
+        return super().missing(clips)
+
+
+def whole_file(clip: Clip | Path) -> Path:
+    """The name by which a clip's features are looked up."""
+    if (clip := as_clip(clip)).fragment:
+        raise SimtlError(
+            f"{clip.key} is part of a file, and stored features are of whole files: "
+            "give each clip a file name of its own, or use an encoder that hears the audio"
+        )
+    return clip.path
 
 
 class Precomputed(StoredFeatures):
@@ -52,9 +74,9 @@ class Precomputed(StoredFeatures):
         self.fingerprint = fingerprint("npy", "", {"width": self.width})
         self.owners: dict[str, Path] = {}
 
-    def source(self, path: Path) -> Path:
+    def source(self, clip: Clip | Path) -> Path:
         """For data/val/dog.wav: data/val/dog.npy in the folder, or val/dog.npy, or dog.npy."""
-        path = path.absolute()
+        path = whole_file(clip).absolute()
         parents = path.parts[1:-1]
         for start in range(len(parents) + 1):
             for name in (path.name, path.stem):
@@ -72,8 +94,8 @@ class Precomputed(StoredFeatures):
             )
         return self.files[file]
 
-    def read(self, path: Path) -> Samples:
-        values = _load(file := self.source(path))
+    def read(self, clip: Clip | Path) -> Samples:
+        values = _load(file := self.source(clip))
         if values.shape[1] != self.width:
             raise SimtlError(
                 f"{file} is {values.shape[1]} wide, but {self.first} is {self.width}: "

@@ -10,6 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from simtl.captioning import Captioner
+from simtl.clip import Clip
 
 Result = TypeVar("Result")
 
@@ -23,7 +24,7 @@ class Complexity:
     decoder_macs: int  # all that follows the encoder, with the whole search for a caption
 
 
-def measure(captioner: Captioner, clip: Path) -> Complexity:
+def measure(captioner: Captioner, clip: Clip | Path) -> Complexity:
     """`captioner` must be loaded with `accelerate=False`: torch cannot count the faster layers."""
     encoder, models = captioner.encoder, [one.model for one in captioner.checkpoints]
     frames, encoder_macs = count_macs(lambda: encoder.encode(encoder.read(clip)))

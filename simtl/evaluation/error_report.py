@@ -73,7 +73,7 @@ def save_page(
         "headline": metrics.index(comparison.headline),
         "referenceLength": analyser.mean_length,
         "clips": [
-            {"name": clip.name, "audio": _link(clip.path, folder), "references": clip.captions}
+            {"name": clip.name, "audio": _link(clip, folder), "references": clip.captions}
             for clip in clips
         ],
         "systems": [
@@ -105,10 +105,10 @@ def _findings(analysis: Analysis) -> dict[str, object]:
     }
 
 
-def _link(audio: Path, folder: Path) -> str | None:
+def _link(clip: Clip, folder: Path) -> str | None:
     """Relative, so that the page still plays when it is moved or mounted along with the audio."""
-    if not os.path.isfile(audio):  # noqa: PTH113, as Path's raises on a name that is too long
+    if not os.path.isfile(audio := clip.path):  # noqa: PTH113, as Path's raises on a name that is too long
         return None
     audio = audio.parent.resolve() / audio.name
     relative = relative_path(audio, folder)
-    return f"./{quote(os.fsencode(relative))}" if relative else audio.as_uri()
+    return (f"./{quote(os.fsencode(relative))}" if relative else audio.as_uri()) + clip.fragment

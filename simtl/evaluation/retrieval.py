@@ -48,7 +48,7 @@ def embed_clips(captioner: Captioner, clips: Sequence[Clip]) -> Embeddings:
     cache, generator = FeatureCache(captioner.encoder), captioner.generator
     size = generator.batch_size
     audio = [
-        generator.embed([cache.get(clip.path).values for clip in clips[start : start + size]])
+        generator.embed([cache.get(clip).values for clip in clips[start : start + size]])
         for start in range(0, len(clips), size)
     ]
     text = captioner.embed_text(caption for clip in clips for caption in clip.captions)

@@ -55,7 +55,7 @@ def output_csv(captioner: Captioner, clips: dict[str, Clip]) -> str:
     missing = captioner.encoder.missing(list(clips.values()))
     refuse([clip.path for clip in missing], "restore the audio of {}")
     cache = FeatureCache(captioner.encoder)
-    refuse(list(cache.fill([clip.path for clip in clips.values()]).values()), "{}")
+    refuse(list(cache.fill(list(clips.values())).values()), "{}")
     captions = caption_cached(captioner.generator, cache, track(clips.values(), "Captioning"))
     predictions = list(zip(clips, captions, strict=True))
     empty = [name for name, caption in predictions if not caption.strip()]

@@ -85,10 +85,10 @@ def score_clips(
     captioner: Captioner, clips: Sequence[Clip], metrics: Sequence[str] | None = None
 ) -> Report:
     missing = captioner.encoder.missing(clips)
-    absent = {clip.path for clip in missing}
+    absent = set(missing)
     cache = FeatureCache(captioner.encoder)
-    bad = cache.fill([clip.path for clip in clips if clip.path not in absent])
-    good = [clip for clip in clips if clip.path not in absent and clip.path not in bad]
+    bad = cache.fill([clip for clip in clips if clip not in absent])
+    good = [clip for clip in clips if clip not in absent and clip not in bad]
     if not good:
         cause = next(iter(bad.values()), f"{clips[0].path} does not exist: check the paths")
         raise SimtlError(f"none of the {len(clips)} clips has usable audio. {cause}")
@@ -109,7 +109,7 @@ def predictions_csv(predictions: Iterable[tuple[str, str]]) -> str:
 
 
 def caption_cached(generator: Generator, cache: FeatureCache, clips: Iterable[Clip]) -> list[str]:
-    frames = (cache.get(clip.path) for clip in clips)
+    frames = (cache.get(clip) for clip in clips)
     captions: list[str] = []
     while batch := list(islice(frames, generator.batch_size)):
         captions += [found[0][0] for found in generator.generate(batch)]

@@ -15,6 +15,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from simtl.clip import Clip
 from simtl.cores import usable_cores
 from simtl.errors import SimtlError, attempt
 from simtl.files.outputs import atomic, protect
@@ -29,15 +30,23 @@ Entries = dict[str, tuple[str, str]]  # path: (stamp, digest)
 def cached_per_file(
     kind: str, paths: Sequence[Path], compute: Callable[[Path], str]
 ) -> list[str | SimtlError]:
-    """`compute(path)` for each path, or what went wrong with it.
+    return cached_per_clip(kind, [Clip(path) for path in paths], lambda clip: compute(clip.path))
+
+
+def cached_per_clip(
+    kind: str, clips: Sequence[Clip], compute: Callable[[Clip], str]
+) -> list[str | SimtlError]:
+    """`compute(clip)` for each clip, or what went wrong with it.
 
     Only new and changed files are computed, on one thread a core. Errors are not remembered.
     `kind` names the computation, and must change whenever its results would.
     """
     index = _index(cache_dir() / "index" / kind)
-    keys = [str(path.absolute()) for path in paths]
-    protect(keys)
-    stamps = {key: _from_file(_stamp, key) for key in keys}
+    paths = [str(clip.path.absolute()) for clip in clips]
+    keys = [path + clip.fragment for path, clip in zip(paths, clips, strict=True)]
+    by_key = dict(zip(keys, clips, strict=True))
+    protect(paths)
+    stamps = {key: _from_file(_stamp, path) for key, path in zip(keys, paths, strict=True)}
     if not all(index.knows(key, stamp) for key, stamp in stamps.items()):
         index.refresh()
     results = {
@@ -49,7 +58,7 @@ def cached_per_file(
     unsaved: Entries = {}
     pool = ThreadPoolExecutor(usable_cores())
     try:
-        digests = pool.map(lambda key: _from_file(lambda name: compute(Path(name)), key), new)
+        digests = pool.map(lambda key: _from_file(lambda name: compute(by_key[name]), key), new)
         shown = track(digests, "Reading files", len(new)) if len(new) > 1 else digests
         for key, digest in zip(new, shown, strict=True):
             results[key] = digest

@@ -1,7 +1,7 @@
 """Tables of clips and captions, read and checked."""
 
+from simtl.clip import SPLITS, Clip, missing_audio
 from simtl.manifest.caption_files import read_predictions, read_references
-from simtl.manifest.clip import SPLITS, Clip, missing_audio
 from simtl.manifest.joining import Joined, join
 from simtl.manifest.reading import Scan, read_column, read_manifest
 from simtl.manifest.splits import (

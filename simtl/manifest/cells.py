@@ -1,4 +1,4 @@
-"""What a cell holds: an id, a caption, or a list that some program wrote out as text."""
+"""What a cell holds: an id, a time, a caption, or a list that some program wrote out as text."""
 
 import ast
 import json
@@ -11,6 +11,7 @@ MISSING = {"NA", "N/A", "#N/A", "nan", "NaN", "None", "null", "NULL"}  # as prog
 QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
 # Python's list, tuple or set, JSON's and NumPy's array (which has no commas), and R's vector.
 LIST = re.compile(rf"(?:[\[({{]|c\()\s*+(?:{QUOTED}[,\s]*+)*+[\])}}]", re.DOTALL)
+TIME = re.compile(r"(?:(?:(\d{1,4}):)?(\d{1,4}):)?((?:\d+[.,]?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)")
 BROKEN_LIST = re.compile(r"""^\[[\s\[{]*['"]|\[['"][^\[]*['"],\s*['"]""")
 
 
@@ -31,6 +32,14 @@ def identifier(cell: str) -> str:
 def unless_na(cell: str) -> str:
     """Empty where R, pandas or a spreadsheet wrote that there is no value. `None` may be a name."""
     return "" if cell.strip().lower() in ("na", "nan", "#n/a") else cell
+
+
+def seconds(cell: str) -> float | None:
+    """Of `90.5`, `90,5`, `1:30.5` or `00:01:30,500`. None if it is no time."""
+    if not (time := TIME.fullmatch(cell.strip())):
+        return None
+    total = 3600 * int(time[1] or 0) + 60 * int(time[2] or 0) + float(time[3].replace(",", "."))
+    return round(total, 6) if total < 1e9 else None
 
 
 def listed(cell: str) -> list[str] | None:

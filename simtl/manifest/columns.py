@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
+from simtl.clip import time_fragment
 from simtl.errors import SimtlError
-from simtl.manifest.cells import BROKEN_LIST, MISSING, identifier, listed
+from simtl.manifest.cells import BROKEN_LIST, MISSING, identifier, listed, seconds, unless_na
 from simtl.manifest.json_records import is_json, json_table
 from simtl.manifest.layouts import FILE_COLUMNS, as_manifest, find_table
-from simtl.manifest.names import EXTENSION
+from simtl.manifest.names import EXTENSION, split_fragment
 from simtl.manifest.splits import split_names
 from simtl.manifest.table import (
     Row,
@@ -126,23 +127,56 @@ class ClipTable:
 
     def matching(self, patterns: Sequence[str]) -> list[str]:
         for pattern in patterns:
-            if found := list(filter(re.compile(pattern).fullmatch, self.table.columns)):
-                return sorted(found, key=lambda column: int("0" + re.sub(r"\D", "", column)[:9]))
+            if columns := list(filter(re.compile(pattern).fullmatch, self.table.columns)):
+                return sorted(columns, key=lambda column: int("0" + re.sub(r"\D", "", column)[:9]))
         return []
 
     def _chosen_columns(self) -> list[str]:
         """A name that is no column stands for its numbered ones: `sent` for `sent_1`, `sent_2`."""
         columns = []
         for name in self.chosen_captions:
-            if not (found := self.matching([re.escape(name), rf"{re.escape(name)}_?\d+"])):
+            if not (numbered := self.matching([re.escape(name), rf"{re.escape(name)}_?\d+"])):
                 raise no_such_column(self.table, [name], "--caption-column")
-            columns += found
+            columns += numbered
         return list(dict.fromkeys(columns))
 
     def name(self, row: Row) -> str:
+        """What the row's clip goes by: `file_name`, then any stretch, as in `yard.wav#t=1,3`."""
+        return self.file_name(row) + time_fragment(*self.stretch(row))
+
+    @cached_property
+    def _time_columns(self) -> dict[str, str]:
+        """Those of the start, the end and the duration. A duration alone only describes a file."""
+        table = self.table
+        if self.clip_column in VIDEO_COLUMNS:  # its times are the video's, and its files are cut
+            return {}
+        start = table.first_of(("start", "onset", "offset"))
+        end = table.first_of(("end", "offset") if start == "onset" else ("end",))
+        columns = {"start": start, "end": end, "duration": start and table.first_of(["duration"])}
+        return {role: column for role, column in columns.items() if column}
+
+    def stretch(self, row: Row) -> tuple[float, float | None]:
+        """The clip's start and end in its file. Empty cells mean the file's own."""
+        times: dict[str, float] = {}
+        for role, column in self._time_columns.items():
+            if (cell := unless_na(row.cells[column]).strip()) and (
+                role != "duration" or "end" not in times
+            ):
+                if (time := seconds(cell)) is None:
+                    raise self.fault(row, f"{column} is '{cell}'; write seconds, as 90.5 or 1:30.5")
+                times[role] = time
+        if not times:
+            return split_fragment(row.cells[self.clip_column])[1:]
+        start = times.get("start", 0.0)
+        end = round(start + times["duration"], 6) if "duration" in times else times.get("end")
+        if end is not None and end <= start:
+            raise self.fault(row, f"it starts at {start:g} s and ends at {end:g} s; end it later")
+        return start, end
+
+    def file_name(self, row: Row) -> str:
         """The row's path as written, or its id. Raises if it has none."""
         column = self.clip_column
-        name = row.cells[column]
+        name = split_fragment(row.cells[column])[0]
         if not name.strip():
             what = "the path" if self.path_column else column
             raise self.fault(row, f"{what} is empty; name the audio file or delete the row")
@@ -156,6 +190,8 @@ class ClipTable:
     def aliases(self, row: Row) -> list[str]:
         """Other names that a prediction may use for the row's clip."""
         ids = [identifier(row.cells[column]) for column in self._alias_columns]
+        if self._time_columns:  # a file's only segment may go by the file's name
+            ids.append(self.file_name(row))
         return list(filter(None, ids))
 
     def captions(self, row: Row) -> list[str] | None:
@@ -210,7 +246,7 @@ class ClipTable:
 
         def divides_all(separator: str) -> bool:
             phrases = ([*filter(PHRASE.search, cell.split(separator))] for cell in cells)
-            return len(cells) > 1 and all(len(found) > 1 for found in phrases)
+            return len(cells) > 1 and all(len(each) > 1 for each in phrases)
 
         if divides_all(";") and not self.chosen_captions:
             raise SimtlError(
@@ -221,7 +257,9 @@ class ClipTable:
 
     def _holds_files(self, column: str) -> bool:
         cells = self._sample(column)
-        return bool(cells) and 2 * sum(bool(EXTENSION.search(cell)) for cell in cells) > len(cells)
+        return bool(cells) and 2 * sum(
+            bool(EXTENSION.search(split_fragment(cell)[0])) for cell in cells
+        ) > len(cells)
 
     def _sample(self, column: str) -> list[str]:
         rows = self.rows[:: len(self.rows) // SAMPLE + 1]

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from simtl.manifest.clip import Clip
+from simtl.clip import Clip
 from simtl.manifest.splits import group_key
 
 Integers = NDArray[np.int64]

@@ -40,10 +40,10 @@ def _values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
     """Each top-level value with its line: one for a JSON document, many for JSON Lines."""
     decoder, start = json.JSONDecoder(strict=False, object_pairs_hook=_object), re.compile(r"\S")
     line, counted, end = 1, 0, 0
-    while found := start.search(text, end):
-        line, counted = line + text.count("\n", counted, found.start()), found.start()
+    while first := start.search(text, end):
+        line, counted = line + text.count("\n", counted, first.start()), first.start()
         try:
-            value, end = decoder.raw_decode(text, found.start())
+            value, end = decoder.raw_decode(text, first.start())
         except KeyError as error:
             raise SimtlError(f"{path}: {error} has two different values; keep one") from error
         except (ValueError, RecursionError) as error:
@@ -53,12 +53,12 @@ def _values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = dict(pairs)
-    if len(found) < len(pairs):  # JSON's readers would silently keep the last
+    merged = dict(pairs)
+    if len(merged) < len(pairs):  # JSON's readers would silently keep the last
         for key, value in pairs:
-            if found[key] != value:
+            if merged[key] != value:
                 raise KeyError(key)
-    return found
+    return merged
 
 
 def _records(document: Any, clip_columns: Collection[str]) -> list[Any] | None:

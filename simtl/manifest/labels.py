@@ -5,9 +5,9 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from simtl.clip import SPLITS, Clip
 from simtl.errors import some_of
 from simtl.manifest.cells import identifier, listed
-from simtl.manifest.clip import SPLITS, Clip
 from simtl.manifest.splits import fold_order, places
 
 
@@ -38,22 +38,22 @@ def misspelt_classes(clips: Iterable[Clip]) -> list[str]:
 def classes_absent_from_splits(clips: Sequence[Clip]) -> list[str]:
     """A split with no labels at all is a hidden test set, and lacks nothing."""
     splits = places((label, clip.split) for clip in clips for label in clip.labels)
-    labelled = [split for split in SPLITS if any(split in found for found in splits.values())]
+    labelled = [split for split in SPLITS if any(split in present for present in splits.values())]
     return [
         f"{label}: not in {' or '.join(lacking)}"
-        for label, found in splits.items()
-        if (lacking := [split for split in labelled if split not in found])
+        for label, present in splits.items()
+        if (lacking := [split for split in labelled if split not in present])
     ]
 
 
 def classes_absent_from_folds(clips: Sequence[Clip]) -> tuple[list[str], list[str]]:
     """Classes that lie in one fold, and so are never learned when scored; the others with gaps."""
     folds = places((label, clip.fold) for clip in clips for label in clip.labels)
-    every = fold_order({fold for found in folds.values() for fold in found})
+    every = fold_order({fold for present in folds.values() for fold in present})
     lone, patchy = [], []
-    for label, found in folds.items():
-        if len(found) == 1 < len(every):
-            lone.append(f"{label}: only in fold {min(found)}")
-        elif lacking := [fold for fold in every if fold not in found]:
+    for label, present in folds.items():
+        if len(present) == 1 < len(every):
+            lone.append(f"{label}: only in fold {min(present)}")
+        elif lacking := [fold for fold in every if fold not in present]:
             patchy.append(f"{label}: not in fold {some_of(lacking)}")
     return lone, patchy

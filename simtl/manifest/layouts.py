@@ -42,9 +42,11 @@ def find_table(path: str | Path) -> Path:
 def as_manifest(table: Table) -> Table:
     """A dataset's own table with `path`, `label` and `group` added. Any other is unchanged."""
     for layout in LAYOUTS:
-        own = {layout.file, layout.label, layout.group, "fold"}
-        if own <= set(table.columns) and "path" not in table.columns:
-            return _translated(table, layout)
+        if {layout.file, layout.label, layout.group, "fold"} <= set(table.columns):
+            table = table if "path" in table.columns else _translated(table, layout)
+            # UrbanSound8K's times say where its files were cut from their recordings.
+            columns = tuple(column for column in table.columns if column not in ("start", "end"))
+            return Table(table.path, columns, table.rows, table.unit)
     return table
 
 

@@ -13,11 +13,19 @@ EXTENSION = re.compile(  # of audio, video, and features that are named after th
     r"|np[yz]|pt|h5|pkl)$",
     re.IGNORECASE,
 )
+FRAGMENT = re.compile(r"#t=(\d+(?:\.\d+)?)(?:,(\d+(?:\.\d+)?))?$")  # a segment's start and end
 # A video's id, then perhaps a start and an end: ID, ID_30, ID_30.000_40.000, [ID]-[30-40].
 VIDEO = re.compile(
     r"\[?([\w-]{11})(?:(?:_|\]-\[)(\d{1,9})(?:\.0+)?(?:[_-](\d{1,9})(?:\.0+)?)?)?\]?"
 )
 WORDS = re.compile(r"[A-Z]?[a-z_-]+\d*")  # dog_barking has eleven characters too
+
+
+def split_fragment(name: str) -> tuple[str, float, float | None]:
+    """A segment's name as its file's, its start and its end."""
+    if "#t=" not in name or not (times := FRAGMENT.search(name.rstrip())):
+        return name, 0.0, None
+    return name[: times.start()], float(times[1]), float(times[2]) if times[2] else None
 
 
 def path_parts(name: str) -> Parts:
@@ -32,15 +40,16 @@ def _ending(parts: Parts) -> Parts:
 
 def _loose_ending(name: str) -> Parts:
     # macOS hands out decomposed accents; spreadsheets trim spaces; audio gets converted.
-    name = EXTENSION.sub("", unicodedata.normalize("NFC", name).strip())
+    file, mark, times = unicodedata.normalize("NFC", name).strip().partition("#t=")
+    name = EXTENSION.sub("", file) + mark + times
     return tuple(map(str.strip, _ending(path_parts(name))))
 
 
 def _excerpts(ending: Parts) -> Iterator[tuple[str, int | None]]:
     """Each way to read a name as a video and a start. AudioSet's tools put a Y before the id."""
     for part in ending[-1:]:
-        for found in filter(None, map(VIDEO.fullmatch, {part, part.removeprefix("Y")})):
-            video, start, end = found.groups()
+        for match in filter(None, map(VIDEO.fullmatch, {part, part.removeprefix("Y")})):
+            video, start, end = match.groups()
             unit = 1000 if end and int(end) - int(start) >= 1000 else 1  # some count milliseconds
             yield video, int(start) // unit if start else None
 

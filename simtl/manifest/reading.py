@@ -1,16 +1,18 @@
 """A manifest's rows, gathered into clips."""
 
 import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from simtl.clip import Clip, time_fragment
 from simtl.errors import SimtlError, some_of
-from simtl.files import expand
+from simtl.files import expand, protect
 from simtl.manifest.cells import identifier, unless_na
-from simtl.manifest.clip import Clip
 from simtl.manifest.columns import LABEL_COLUMNS, VIDEO_COLUMNS, ClipTable
 from simtl.manifest.labels import split_labels
-from simtl.manifest.names import EXTENSION, NameIndex
+from simtl.manifest.names import EXTENSION, NameIndex, split_fragment
 from simtl.manifest.table import Row, column_name
 
 
@@ -20,7 +22,7 @@ def read_manifest(
     caption_column: str | None = None,
     need_captions: bool = False,
 ) -> list[Clip]:
-    """One clip per audio file, in the file's order. No audio is opened."""
+    """One clip for each audio file or segment, in the file's order. No audio is opened."""
     scan = Scan(path, clip_column, caption_column)
     if need_captions:
         scan.table.require_captions()
@@ -36,20 +38,38 @@ def read_column(
     required: bool = True,
     clip_column: str | None = None,
     caption_column: str | None = None,
-) -> dict[Path, str]:
-    """Each clip's cell in any column, by the clip's path. Empty cells are left out."""
+) -> dict[str, str]:
+    """Each clip's cell in any column, by `Clip.key`. Empty cells are left out."""
     scan, wanted = Scan(path, clip_column, caption_column), column_name(column)
     table = scan.table
     if wanted not in table.table.columns and required:
-        found = some_of(table.table.columns, 12)
-        raise SimtlError(f"{table.path} has no column {column}: choose {found}")
+        columns = some_of(table.table.columns, 12)
+        raise SimtlError(f"{table.path} has no column {column}: choose {columns}")
     cells: dict[str, str] = {}
     for row in table.rows:
         name, cell = table.name(row), row.cells.get(wanted, "").strip()
-        if cell and (first := cells.setdefault(scan.locate(name), cell)) != cell:
+        if cell and (first := cells.setdefault(scan.key(row), cell)) != cell:
             both = f"{wanted} {first} and {wanted} {cell}"
             raise table.fault(row, f"{name} is in both {both}; keep it in one")
-    return {Path(clip): cell for clip, cell in cells.items()}
+    return cells
+
+
+def named_clip(name: str, locate: Callable[[str], str | Path], captions: Iterable[str]) -> Clip:
+    """The clip that goes by a name such as `yard.wav#t=1,3`, whose file `locate` finds."""
+    file, start, end = split_fragment(name)
+    return Clip(Path(locate(file)), tuple(captions), name=name, start=start, end=end)
+
+
+@dataclass(slots=True)
+class _Draft:
+    """What the rows so far have said of one clip."""
+
+    path: str
+    name: str
+    stretch: tuple[float, float | None]
+    facts: dict[str, str] = field(default_factory=dict)  # its split, fold and group
+    captions: list[str] = field(default_factory=list)
+    labels: list[str] = field(default_factory=list)
 
 
 class Scan:
@@ -67,28 +87,50 @@ class Scan:
         self._folder = str(table.path.parent.resolve())
         self._label_column = table.table.first_of(LABEL_COLUMNS)
         self._labels = split_labels(map(self._label_cell, table.rows), self._label_column)
-        self._owners: dict[str, str] = {}  # the first path of each id
-        # By absolute path: the name as written; split, fold and group; captions; labels.
-        self._found: dict[str, tuple[str, dict[str, str], list[str], list[str]]] = {}
+        self._owners: dict[str, str] = {}  # the first key of each id
+        self._drafts: dict[str, _Draft] = {}  # by key
         table.separator  # noqa: B018 (a doubt about the whole column is no fault of one row)
         for row in table.rows:
             try:
                 self._add(row)
             except SimtlError as fault:
                 self.faults.append(str(fault))
+        protect(draft.path for draft in self._drafts.values())
 
     def clips(self) -> list[Clip]:
+        """The segments of a file form a group, unless they are given groups."""
+        drafts = self._drafts.values()
+        cut = {
+            d.path: d.name.rpartition("#t=")[0] for d in reversed(drafts) if d.stretch != (0, None)
+        }
+        cut |= {
+            d.path: d.facts["group"]
+            for d in reversed(drafts)
+            if d.path in cut and "group" in d.facts
+        }
         return [
-            Clip(Path(path), tuple(captions), tuple(labels), name=name, **facts)
-            for path, (name, facts, captions, labels) in self._found.items()
+            Clip(
+                Path(d.path),
+                tuple(d.captions),
+                tuple(d.labels),
+                d.facts.get("split"),
+                d.facts.get("fold"),
+                d.facts.get("group") or cut.get(d.path),
+                d.name,
+                *d.stretch,
+            )
+            for d in drafts
         ]
+
+    def key(self, row: Row) -> str:
+        return self.locate(self.table.file_name(row)) + time_fragment(*self.table.stretch(row))
 
     def locate(self, name: str) -> str:
         """A clip's absolute path. An id means the audio beside the table that is named after it."""
         if not self.table.path_column:
             files, index = self._audio_beside
-            found = index.find(name)[1] if files else ()
-            name = files[min(found)] if len(found) == 1 else name + ".wav" * self._by_video
+            fits = index.find(name)[1] if files else ()
+            name = files[min(fits)] if len(fits) == 1 else name + ".wav" * self._by_video
         # Strings, because pathlib would take most of the time on a large manifest.
         path = name.rstrip().replace("\\", "/")
         if path.startswith("~/"):
@@ -103,11 +145,12 @@ class Scan:
         return files, NameIndex((file, ()) for file in files)
 
     def _add(self, row: Row) -> None:
-        name = self.table.name(row)
-        path = self.locate(name)
-        name += ".wav" * self._by_video
-        repeated = path in self._found
-        _, facts, captions, labels = self._found.setdefault(path, (name, {}, [], []))
+        file, stretch = self.table.file_name(row), self.table.stretch(row)
+        path, fragment = self.locate(file), time_fragment(*stretch)
+        key, name = path + fragment, file + ".wav" * self._by_video + fragment
+        repeated = key in self._drafts
+        draft = self._drafts.setdefault(key, _Draft(path, name, stretch))
+        facts, captions, labels = draft.facts, draft.captions, draft.labels
 
         for column, value in self._facts(row).items():
             if value and facts.setdefault(column, value) != value:
@@ -118,7 +161,7 @@ class Scan:
         new_labels = [label for label in listed if label not in labels]
         labels.extend(new_labels)
         if not self.table.caption_columns:
-            self._note_duplicate(row, path, repeated and not new_labels)
+            self._note_duplicate(row, key, repeated and not new_labels)
         elif (written := self.table.captions(row)) is not None:
             captions.extend(written)
         elif not (captions and new_labels):  # a clip may have more labels than captions
@@ -127,12 +170,12 @@ class Scan:
     def _label_cell(self, row: Row) -> str:
         return unless_na(row.cells[self._label_column]) if self._label_column else ""
 
-    def _note_duplicate(self, row: Row, path: str, adds_nothing: bool) -> None:
-        key, where = identifier(row.cells.get("id", "")), self.table.table.at(row)
+    def _note_duplicate(self, row: Row, key: str, adds_nothing: bool) -> None:
+        its_id, where = identifier(row.cells.get("id", "")), self.table.table.at(row)
         if adds_nothing:
-            self.duplicates.append(f"{where}: {self._found[path][0]} is listed again")
-        elif key and (owner := self._owners.setdefault(key, path)) != path:
-            self.duplicates.append(f"{where}: {self._found[owner][0]} has id {key} too")
+            self.duplicates.append(f"{where}: {self._drafts[key].name} is listed again")
+        elif its_id and (owner := self._owners.setdefault(its_id, key)) != key:
+            self.duplicates.append(f"{where}: {self._drafts[owner].name} has id {its_id} too")
 
     def _facts(self, row: Row) -> dict[str, str]:
         split = row.cells.get("split", "").strip()

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
+from simtl.clip import SPLITS, Clip
 from simtl.errors import SimtlError
-from simtl.manifest.clip import SPLITS, Clip
 
 HELD_OUT_SHARE = 0.1
 FEWEST_HELD_OUT = 2  # CIDEr-D is undefined on one clip
@@ -66,27 +66,27 @@ def split_sources(clips: Sequence[Clip], seed: int = 0) -> list[Clip]:
 
 def group_key(clip: Clip) -> str:
     """A clip with no group is a group of its own."""
-    return f"group {clip.group}" if clip.group else f"clip {clip.name or clip.path}"
+    return f"group {clip.group}" if clip.group else f"clip {clip.name or clip.key}"
 
 
 def groups_across_splits(clips: Iterable[Clip]) -> dict[str, list[str]]:
     """Each group that lies in more than one split, with those splits."""
     splits = places((clip.group, clip.split) for clip in clips)
-    return {g: sorted(found, key=SPLITS.index) for g, found in splits.items() if len(found) > 1}
+    return {g: sorted(each, key=SPLITS.index) for g, each in splits.items() if len(each) > 1}
 
 
 def groups_across_folds(clips: Iterable[Clip]) -> dict[str, list[str]]:
     folds = places((clip.group, clip.fold) for clip in clips)
-    return {group: fold_order(found) for group, found in folds.items() if len(found) > 1}
+    return {group: fold_order(each) for group, each in folds.items() if len(each) > 1}
 
 
 def places(pairs: Iterable[tuple[str | None, str | None]]) -> dict[str, set[str]]:
     """The splits or folds where each group or class occurs, from (name, place) pairs."""
-    found = defaultdict(set)
+    by_name = defaultdict(set)
     for name, place in pairs:
         if name and place:
-            found[name].add(place)
-    return {name: found[name] for name in sorted(found)}
+            by_name[name].add(place)
+    return {name: by_name[name] for name in sorted(by_name)}
 
 
 def fold_order(folds: Iterable[str]) -> list[str]:

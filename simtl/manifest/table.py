@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from simtl.errors import SimtlError, some_of
-from simtl.files import expand
+from simtl.files import expand, protect
 
 SEPARATORS = ",;\t|"
 MOST_TITLE_LINES = 50
@@ -47,6 +47,7 @@ def column_name(heading: str) -> str:
 
 
 def read_text(path: Path, encoding: str = "utf-8-sig") -> str:
+    protect([path])
     try:
         if path.stat().st_size > MOST_BYTES:
             raise SimtlError(f"{path} is larger than 1 GiB: split it into smaller files")
@@ -81,8 +82,8 @@ def keyed_lines(path: Path, text: str) -> Table | None:
     """SLAM-AAC's output has no header. A line is `CLIP_1`, a tab and a caption."""
     rows = []
     for number, line in enumerate(io.StringIO(text, newline=None), 1):
-        if found := re.fullmatch(r"([^\t]+)_\d\t([^\t]*)", line):
-            rows.append(Row(number, {"key": found[1], "caption": found[2]}))
+        if keyed := re.fullmatch(r"([^\t]+)_\d\t([^\t]*)", line):
+            rows.append(Row(number, {"key": keyed[1], "caption": keyed[2]}))
         elif line.strip():
             return None
     return Table(path, ("key", "caption"), rows) if rows else None
@@ -150,9 +151,9 @@ def _find_header(
 
 def no_such_column(table: Table, names: Collection[str], option: str = "") -> SimtlError:
     wanted = " or ".join(list(names)[:2])
-    found = some_of([column[:40] for column in table.columns], 50) or "unnamed ones"
+    columns = some_of([column[:40] for column in table.columns], 50) or "unnamed ones"
     fix = f"name the right one with {option}" if option else "give it one, named in the header"
-    return SimtlError(f"{table.path} has no column called {wanted}, only {found}: {fix}")
+    return SimtlError(f"{table.path} has no column called {wanted}, only {columns}: {fix}")
 
 
 def _records(

@@ -7,9 +7,9 @@ from itertools import chain, zip_longest
 from pathlib import Path
 from typing import TextIO
 
+from simtl.clip import Clip
 from simtl.errors import SimtlError
 from simtl.files import atomic, expand, relative_path
-from simtl.manifest.clip import Clip
 
 # A leading "-" alone is left as it is: 2,406 AudioCaps clips have one, and it can call nothing.
 FORMULA = re.compile(r"[=+@]|-.*[(|!]", re.DOTALL)
@@ -61,6 +61,8 @@ def _rows(clip: Clip, folder: Path) -> Iterator[dict[str, str]]:
     for caption, label in zip_longest(clip.captions or ("",), labels, fillvalue=""):
         yield {
             "path": f"./{relative}" if relative.startswith("~/") else inert_path(relative),
+            "start": str(clip.start) if clip.fragment else "",
+            "end": str(clip.end or ""),
             "caption": inert_text(caption),
             "label": inert_text(label),
             "split": clip.split or "",

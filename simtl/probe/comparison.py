@@ -127,12 +127,12 @@ class Comparison:
         return Outcome(recipe, posteriors, scores, by_round, weights, method.vectors())
 
     def _method(self, recipe: Recipe) -> FrozenMethod | NetMethod:
-        paths = [clip.path for clip in self.task.clips]
+        clips = self.task.clips
         if recipe.net:
-            return NetMethod(recipe.net, paths, self.settings.class_weights, self.hardware)
+            return NetMethod(recipe.net, clips, self.settings.class_weights, self.hardware)
         encoder = self._encoder(recipe)
         assert encoder
-        return FrozenMethod(build_head(recipe, self.settings), encoder, paths, self.settings)
+        return FrozenMethod(build_head(recipe, self.settings), encoder, clips, self.settings)
 
     def _encoder(self, recipe: Recipe) -> AudioEncoder | None:
         key = recipe.features, recipe.encoder_weights

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from simtl.audio import Samples, half_overlap_spans, read_audio
+from simtl.audio import Samples, half_overlap_spans
+from simtl.audio.clips import read_clip
 from simtl.data.identity import sound_digests
 from simtl.encoders import AudioEncoder, FeatureCache, Frames, load_audio_encoder
 from simtl.hardware import Hardware
@@ -94,12 +94,12 @@ class FrozenMethod:
     """A head on an encoder's cached frames."""
 
     def __init__(
-        self, head: Head, encoder: AudioEncoder, paths: list[Path], settings: ProbeSettings
+        self, head: Head, encoder: AudioEncoder, clips: list[Clip], settings: ProbeSettings
     ) -> None:
-        self.head, self.paths, self.settings = head, paths, settings
+        self.head, self.clips, self.settings = head, clips, settings
         self.cache = FeatureCache(encoder)
         self.views = range(1 + settings.augment * encoder.augments)
-        for error in self.cache.fill(paths, self.views).values():
+        for error in self.cache.fill(clips, self.views).values():
             raise error
 
     def fit(self, rows: Integers, labels: Labels) -> Weights:
@@ -120,11 +120,11 @@ class FrozenMethod:
             return None
         if self.settings.window is None:
             return torch.stack([whole for [whole] in self._sliding])
-        return torch.stack([self.head.example(self.cache.get(path).values) for path in self.paths])
+        return torch.stack([self.head.example(self.cache.get(clip).values) for clip in self.clips])
 
     @cached_property
     def _sliding(self) -> list[list[Tensor]]:
-        return [self._examples(self.cache.get(path), half_overlap_spans) for path in self.paths]
+        return [self._examples(self.cache.get(clip), half_overlap_spans) for clip in self.clips]
 
     @cached_property
     def _training(self) -> list[list[Tensor]]:
@@ -133,8 +133,8 @@ class FrozenMethod:
         random = np.random.default_rng(self.settings.seed)
         spans = partial(random_spans, random=random)
         return [
-            [x for view in self.views for x in self._examples(self.cache.get(path, view), spans)]
-            for path in self.paths
+            [x for view in self.views for x in self._examples(self.cache.get(clip, view), spans)]
+            for clip in self.clips
         ]
 
     def _examples(
@@ -148,9 +148,9 @@ class NetMethod:
     """A network that learns from the samples."""
 
     def __init__(
-        self, net: NetSettings, paths: list[Path], balanced: bool, hardware: Hardware
+        self, net: NetSettings, clips: list[Clip], balanced: bool, hardware: Hardware
     ) -> None:
-        self.net, self.paths, self.balanced, self.hardware = net, paths, balanced, hardware
+        self.net, self.clips, self.balanced, self.hardware = net, clips, balanced, hardware
 
     def fit(self, rows: Integers, labels: Labels) -> Weights:
         own = labels.take(rows)
@@ -161,7 +161,7 @@ class NetMethod:
             net = train_net(self._waves(rows), *task)
             return {name: tensor.cpu() for name, tensor in net.state_dict().items()}
 
-        return cached_fit(train, sound_digests([Clip(self.paths[row]) for row in rows]), *task)
+        return cached_fit(train, sound_digests([self.clips[row] for row in rows]), *task)
 
     def score(self, weights: Weights, rows: Integers, labels: Labels) -> list[Floats]:
         net = assemble_net(self.net, labels.targets.shape[1], weights, self.hardware)
@@ -171,18 +171,18 @@ class NetMethod:
         return None
 
     def _waves(self, rows: Integers) -> "_Waves":
-        return _Waves([self.paths[row] for row in rows], self.net.sample_rate)
+        return _Waves([self.clips[row] for row in rows], self.net.sample_rate)
 
 
 @dataclass
 class _Waves(Sequence[Samples]):
     """Decoded when asked for, so that no dataset has to fit in memory."""
 
-    paths: list[Path]
+    clips: list[Clip]
     sample_rate: int
 
     def __len__(self) -> int:
-        return len(self.paths)
+        return len(self.clips)
 
     def __getitem__(self, row: int) -> Samples:  # type: ignore[override]
-        return read_audio(self.paths[row], self.sample_rate)
+        return read_clip(self.clips[row], self.sample_rate)

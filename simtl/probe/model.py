@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from safetensors import SafetensorError
 
-from simtl.audio import Samples, half_overlap_spans, prepare_samples, read_audio
+from simtl.audio import Samples, half_overlap_spans, prepare_samples
+from simtl.audio.clips import read_clip
 from simtl.checkpoint.weights import read_weights, save_weights
 from simtl.data.seen import SEEN_FILES, Seen
 from simtl.encoders import AudioEncoder, FeatureCache, Frames, reopen_encoder
@@ -39,8 +40,8 @@ from simtl.probe.windows import cut, decide, duration, join_windows
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS = "probe.json", "model.safetensors"
 MODEL_FILES = (CONFIG, WEIGHTS, *SEEN_FILES)
-Named = (str, os.PathLike)
-Source = str | os.PathLike[str] | np.ndarray  # an array is at the model's sample rate
+Named = (str, os.PathLike, Clip)
+Source = str | os.PathLike[str] | Clip | np.ndarray  # an array is at the model's sample rate
 
 
 @dataclass(eq=False)
@@ -82,7 +83,7 @@ class ProbeModel:
         if isinstance(sources, Named) or getattr(sources, "ndim", None) == 1:
             raise SimtlError("predict takes a list of clips: put a single clip in brackets")
         if self.encoder and self.cached:  # in one go, so that decoding runs ahead
-            FeatureCache(self.encoder).fill([expand(s) for s in sources if isinstance(s, Named)])
+            FeatureCache(self.encoder).fill([_clip(s) for s in sources if isinstance(s, Named)])
         windows = (self.windows(source).posteriors for source in sources)
         joined = [join_windows(one, self.settings.join, self.multi_label) for one in windows]
         return np.reshape(joined, (-1, len(self.classes)))
@@ -134,14 +135,14 @@ class ProbeModel:
 
     def _frames(self, encoder: AudioEncoder, source: Source) -> Frames:
         if self.cached and isinstance(source, Named):
-            return FeatureCache(encoder).get(expand(source))
+            return FeatureCache(encoder).get(_clip(source))
         return encoder.encode(self._samples(source))
 
     def _samples(self, source: Source) -> Samples:
         if not isinstance(source, Named):
             return prepare_samples(source, self.sample_rate, self.sample_rate)
-        path = expand(source)
-        return self.encoder.read(path) if self.encoder else read_audio(path, self.sample_rate)
+        clip = _clip(source)
+        return self.encoder.read(clip) if self.encoder else read_clip(clip, self.sample_rate)
 
     def config(self) -> dict[str, Any]:
         """What probe.json holds."""
@@ -160,6 +161,10 @@ class ProbeModel:
         save_weights(self.weights, folder / WEIGHTS)
         self.seen.save(folder)
         save_text(folder / CONFIG, json.dumps(self.config(), indent=2) + "\n")
+
+
+def _clip(source: str | os.PathLike[str] | Clip) -> Clip:
+    return source if isinstance(source, Clip) else Clip(expand(source))
 
 
 def is_probe(folder: str | os.PathLike[str]) -> bool:

@@ -162,8 +162,8 @@ def _readable(clips: Sequence[Clip], drop: bool) -> list[Clip]:
     if missing and not drop:
         names = some_of([clip.name for clip in missing], 3)
         raise SimtlError(f"{len(missing):,} of {len(clips):,} files are missing ({names}): {fix}")
-    absent = {clip.path for clip in missing}
-    clips = [clip for clip in clips if clip.path not in absent]
+    absent = set(missing)
+    clips = [clip for clip in clips if clip not in absent]
     errors = decoding_errors(clips)
     if (bad := [error for error in errors if error]) and not drop:
         raise SimtlError(f"{len(bad):,} unreadable, such as {bad[0]}; {fix}")

@@ -3,7 +3,6 @@
 import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -62,7 +61,7 @@ class Batches(Dataset[Batch | None]):
     ) -> None:
         self.clips, self.vocabulary, self.settings, self.rank = clips, vocabulary, settings, rank
         self.caches: tuple[FeatureCache, TextCache | None] | None = audio, text
-        self.read_audio: Callable[[Path, int], Frames] = audio.get
+        self.read_audio: Callable[[Clip, int], Frames] = audio.get
         self.read_text: Callable[[str], Tensor] | None = text.get if text else None
         self.rows = [(i, caption) for i, clip in enumerate(clips) for caption in clip.captions]
         self.per_epoch = math.ceil(len(self.rows) / settings.train.batch_size)
@@ -137,14 +136,14 @@ class Batches(Dataset[Batch | None]):
         return self.features(range(0, len(self.rows), -(-len(self.rows) // CALIBRATION_ROWS)), 0)
 
     def _audio(self, rows: Sequence[int], epoch: int) -> list[Tensor]:
-        paths = [self.clips[self.rows[row][0]].path for row in rows]
+        clips = [self.clips[self.rows[row][0]] for row in rows]
         if self.settings.data.fresh_views and self.caches:
             encoder = self.caches[0].encoder
             seeds = [(self.settings.seed << 64) + epoch * len(self.rows) + row for row in rows]
-            encoded = encoder.encode_batch([encoder.read(path) for path in paths], seeds)
+            encoded = encoder.encode_batch([encoder.read(clip) for clip in clips], seeds)
             return [resample_steps(frames.values, self.settings.model.steps) for frames in encoded]
         views = (1 + (row + epoch) % self.views if self.views else 0 for row in rows)
-        return [self._resampled(self.read_audio, *key) for key in zip(paths, views, strict=True)]
+        return [self._resampled(self.read_audio, *key) for key in zip(clips, views, strict=True)]
 
     def _resampled(self, read: Callable[..., Frames | Tensor], *key: object) -> Tensor:
         if (steps := self._features.get(key)) is None:

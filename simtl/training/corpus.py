@@ -65,8 +65,8 @@ def build_corpus(
 ) -> Corpus:
     """`seen` is what the model that the run starts from has already met."""
     main = next(iter(sources))
-    unusable = _missing(sources, cache.encoder)
-    present = [[clip for clip in clips if clip.path not in unusable] for clips in sources.values()]
+    unusable = _missing(sources, cache.encoder, data.partial)
+    present = [[clip for clip in clips if clip.key not in unusable] for clips in sources.values()]
     leaked = leaked_into_training(present, cache.encoder, data.drop_leaks)
     held_out = [clip for clip in present[0] if seen and clip.split != "train"]
     learned = seen.learned_before(cache.encoder, held_out, data.drop_leaks)
@@ -76,20 +76,20 @@ def build_corpus(
             clip
             for clip in sources[name]
             if clip.split == split
-            and clip.path not in unusable
-            and clip.path not in (leaked if split == "train" else learned)
+            and clip.key not in unusable
+            and clip.key not in (leaked if split == "train" else learned)
         ]
 
     cached_views = range(1, data.views + 1) if data.views and not data.fresh_views else [0]
-    bad = cache.fill([clip.path for clip in kept(main, "val")])
-    bad |= cache.fill([c.path for name in sources for c in kept(name, "train")], cached_views)
+    bad = cache.fill(kept(main, "val"))
+    bad |= cache.fill([c for name in sources for c in kept(name, "train")], cached_views)
     if bad and not data.drop_unreadable:
         raise SimtlError(
             f"{some_of(list(bad.values()), 3)} (or add data.drop_unreadable=true to train without)"
         )
     for error in bad.values():
         note(f"left out: {error}")
-    unusable |= set(bad)
+    unusable |= {clip.key for clip in bad}
 
     used = {name: kept(name, "train") for name in sources}
     train, val = [clip for clips in used.values() for clip in clips], kept(main, "val")
@@ -100,7 +100,7 @@ def build_corpus(
         )
     used[main] += val
     records = [_record(name, clips, cache, cached_views[0]) for name, clips in used.items()]
-    test = [clip for clip in sources[main] if clip.split == "test" and clip.path not in learned]
+    test = [clip for clip in sources[main] if clip.split == "test" and clip.key not in learned]
     return Corpus(train, val, test, records, seen.adding(cache.encoder, train, val))
 
 
@@ -116,22 +116,28 @@ def _normalised(clip: Clip, source: str) -> Clip:
     return replace(clip, captions=captions)
 
 
-def _missing(sources: dict[str, list[Clip]], encoder: AudioEncoder) -> set[Path]:
-    absent: set[Path] = set()
+def _missing(sources: dict[str, list[Clip]], encoder: AudioEncoder, partial: bool) -> set[str]:
+    absent: set[str] = set()
     for name, clips in sources.items():
         missing, listed = encoder.missing(clips), Counter(clip.split for clip in clips)
-        absent |= {clip.path for clip in missing}
+        absent |= {clip.key for clip in missing}
         for split in SPLITS:
             if names := [clip.name for clip in missing if clip.split == split]:
                 count = f"{len(names)} of {listed[split]} {split} clips"
-                note(f"{name}: no audio for {count}: {some_of(names)}")
+                finding = f"{name}: no audio for {count}: {some_of(names)}"
+                if split != "test" and not partial:
+                    fix = (
+                        "check the paths with `simtl check`, or add data.partial=true to go without"
+                    )
+                    raise SimtlError(f"{finding}; {fix}")
+                note(finding)
     return absent
 
 
 def _record(name: str, clips: list[Clip], cache: FeatureCache, view: int) -> dict[str, Any]:
     identities = short_digests(cache.encoder, clips)
     train = [clip for clip in clips if clip.split == "train"]
-    times = [cache.get(clip.path, view).times for clip in train[:: 1 + len(train) // CLIPS_TIMED]]
+    times = [cache.get(clip, view).times for clip in train[:: 1 + len(train) // CLIPS_TIMED]]
     content = [(i, clip.split, clip.captions) for i, clip in zip(identities, clips, strict=True)]
     return {
         "source": Path(name).name,  # a shared model should not give away its owner's folders

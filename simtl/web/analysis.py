@@ -1,7 +1,6 @@
 """What the page asks about a recording. Each job reports its `stage` and the `share` done."""
 
 import base64
-import io
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
@@ -9,9 +8,8 @@ from typing import TypeVar
 
 from simtl.audio import stream_audio
 from simtl.captioning import Captioner, Cue
-from simtl.captioning.formats import WRITERS, Layout
-from simtl.captioning.timeline import merge
-from simtl.captioning.windows import Windowing
+from simtl.captioning.formats import Layout, formatted
+from simtl.captioning.timeline import Windowing, merge
 from simtl.progress import printable
 from simtl.web.jobs import Job
 from simtl.web.playback import copy_picture, copy_sound, inspect_media
@@ -102,6 +100,4 @@ class Analysis:
 
 
 def _formatted(name: str, cues: Sequence[Cue], form: str) -> str:
-    stream = io.StringIO()
-    WRITERS[form](((name, cue) for cue in cues), stream, Layout(timed=True, top=SHOWN))
-    return stream.getvalue()
+    return formatted(((name, cue) for cue in cues), form, Layout(timed=True, top=SHOWN))

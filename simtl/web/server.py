@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 import uvicorn
 
 from simtl.captioning import Captioner
-from simtl.captioning.windows import Windowing
+from simtl.captioning.timeline import Windowing
 from simtl.errors import SimtlError
 from simtl.progress import note
 from simtl.web.analysis import Analysis

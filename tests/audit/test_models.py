@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 
 from simtl.audio import read_audio, write_audio
+from simtl.audio.clips import read_clip
 from simtl.audit import audit, report_html
 from simtl.audit.cues import measure
 from simtl.audit.interventions import round_trip
+from simtl.clip import Clip
 from simtl.data.seen import Seen
 from simtl.encoders import AudioEncoder
 from simtl.errors import SimtlError
@@ -26,7 +28,7 @@ class ChannelRule:
     seen = Seen()
 
     def predict(self, sources):
-        waves = (read_audio(s, RATE) if isinstance(s, Path) else s for s in sources)
+        waves = (read_clip(s, RATE) if isinstance(s, Clip) else s for s in sources)
         return np.array(
             [[0.2, 0.8] if measure(w, RATE)["bandwidth"] < 7000 else [0.8, 0.2] for w in waves]
         )

@@ -8,7 +8,7 @@ import torch
 import simtl
 from simtl.audio import read_audio, write_audio
 from simtl.captioning import CaptionError
-from simtl.captioning.clips import MOST_FRAMES, pool_frames
+from simtl.captioning.inference import MOST_FRAMES, pool_frames
 from simtl.encoders import FeatureCache, Frames, resample_steps
 from simtl.evaluation.testing import caption_cached
 from simtl.manifest import read_manifest
@@ -27,8 +27,11 @@ def test_unseen_clips_get_the_caption_of_their_sound(captioner, unseen):
     assert kinds == [clip.path.stem[:-1] for clip in unseen]
 
 
-def test_a_path_an_array_a_tensor_and_another_rate_give_the_same_caption(captioner, unseen):
+def test_a_path_its_bytes_an_array_a_tensor_and_another_rate_give_the_same_caption(
+    captioner, unseen
+):
     samples, expected = read_audio(unseen[0].path, 44_100), captioner.caption(str(unseen[0].path))
+    assert captioner.caption(unseen[0].path.read_bytes()) == expected
     for audio in (samples, torch.tensor(samples), np.stack([samples, samples], 1)):
         assert captioner.caption(audio, sample_rate=44_100).text == expected.text
 

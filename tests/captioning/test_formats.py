@@ -5,17 +5,16 @@ import json
 import pytest
 
 from simtl.captioning import Caption, Cue
-from simtl.captioning.formats import WRITERS, Layout, clock
+from simtl.captioning.formats import Layout, clock, formatted
 from tests.recordings import dialogue
 
 MARKUP = "<i>a</i> & b --> {\\an8}c\\N\n\n2\n\x1b[2J [bold]é"
 
 
 def written(form, name, text, top=1):
-    stream, caption = io.StringIO(), Caption.best_of([(text, -0.5), ("other", -1.0)])
+    caption = Caption.best_of([(text, -0.5), ("other", -1.0)])
     cues = [Cue(0.25, 0.3, caption), Cue(3600, 3661.5, Caption("rain", -1))]
-    WRITERS[form](((name, cue) for cue in cues), stream, Layout(timed=True, top=top))
-    return stream.getvalue()
+    return formatted(((name, cue) for cue in cues), form, Layout(timed=True, top=top))
 
 
 @pytest.mark.parametrize(("form", "start"), [("srt", "＜i＞a＜/i＞ & b"), ("vtt", "<i>a</i> & b")])

@@ -26,7 +26,7 @@ def folder(tmp_path, monkeypatch):
 def heard(captioner, monkeypatch):
     """One entry for each window that goes through the audio encoder."""
     calls, hear = [], captioner.encoder.encode
-    monkeypatch.setattr(captioner.encoder, "encode", lambda s: calls.append(len(s)) or hear(s))
+    monkeypatch.setattr(captioner.encoder, "encode", lambda s, _: calls.append(len(s)) or hear(s))
     return calls
 
 

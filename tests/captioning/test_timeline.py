@@ -33,7 +33,7 @@ def test_a_steady_sound_is_one_cue_over_many_windows(captioner):
 
 def test_a_short_sound_is_heard_at_the_length_of_the_training_clips(captioner, monkeypatch):
     heard, hear = [], captioner.encoder.encode
-    monkeypatch.setattr(captioner.encoder, "encode", lambda s: heard.append(s) or hear(s))
+    monkeypatch.setattr(captioner.encoder, "encode", lambda s, _: heard.append(s) or hear(s))
     monkeypatch.setattr(captioner.config, "training_data", [{"seconds": 5.0}])
     sound = toy.sound("low").astype(np.float32)
     [cue] = captioner.timeline(sound, toy.RATE)
@@ -49,7 +49,7 @@ def test_windows_of_one_recording_are_computed_only_as_they_are_asked_for(
     [(start, end, vector), _] = captioner.embed_windows(story)
     assert (start, end, np.linalg.norm(vector)) == (2, 4, pytest.approx(1))
     calls, encode = [], captioner.encoder.encode
-    monkeypatch.setattr(captioner.encoder, "encode", lambda s: calls.append(s) or encode(s))
+    monkeypatch.setattr(captioner.encoder, "encode", lambda s, _: calls.append(s) or encode(s))
     cues = captioner.caption_windows(story, batch_size=1)
     assert not calls
     assert (told([next(cues)]), len(calls)) == ([(2, 4, "low")], 1)

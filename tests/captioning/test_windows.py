@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from simtl import SimtlError
-from simtl.captioning.windows import Windowing, amplify, find_windows
+from simtl.captioning.timeline import Windowing, amplify, find_moments
 
 RATE = 16_000
 
@@ -27,7 +27,7 @@ def stream(hertz):
 
 
 def spans(*parts, **settings):
-    return [window[:2] for window in find_windows(parts, RATE, Windowing(**settings))]
+    return [window[:2] for window in find_moments(parts, RATE, Windowing(**settings))]
 
 
 def test_sounds_are_found_where_they_are_and_a_short_pause_stays_inside():
@@ -102,7 +102,7 @@ def test_a_sound_in_a_faint_recording_is_still_heard():
 @pytest.mark.parametrize("seconds", [0.05, 0.07, 10.01, 10.4, 15, 15.1, 61.234])
 def test_unbroken_sound_is_heard_to_the_last_sample_however_it_arrives(seconds):
     samples = noise(seconds, -30)
-    windows = list(find_windows(np.array_split(samples, 37), RATE, Windowing()))
+    windows = list(find_moments(np.array_split(samples, 37), RATE, Windowing()))
     assert np.array_equal(np.concatenate([window.samples for window in windows]), samples)
     assert [window[:2] for window in windows] == spans(samples)
     assert all(before.end == after.start for before, after in pairwise(windows))
@@ -113,7 +113,7 @@ def test_unbroken_sound_is_heard_to_the_last_sample_however_it_arrives(seconds):
 def test_twenty_minutes_need_no_more_memory_than_two():
     def peak(minutes):
         tracemalloc.start()
-        for _ in find_windows((chunk.copy() for _ in range(minutes * 15)), RATE, Windowing()):
+        for _ in find_moments((chunk.copy() for _ in range(minutes * 15)), RATE, Windowing()):
             pass
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()

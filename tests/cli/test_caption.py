@@ -47,7 +47,7 @@ def test_files_of_one_name_stay_apart_and_evaluate_joins_them(
     out = tmp_path / "predictions.csv"
     assert cli("caption", "--model", toy_model, toy_manifest.parent, "-o", out).status == 0
     result = cli("evaluate", out, toy_manifest, "--metrics", "cider_d", "--json")
-    assert json.loads(result.out)["clips"] == 21
+    assert json.loads(result.out)["clips"] == 6  # the test split
 
 
 def test_a_manifest_without_captions_is_captioned_under_its_own_names(cli, toy_model, folder):

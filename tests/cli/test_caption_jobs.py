@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from simtl.audio import write_audio
-from simtl.captioning import pipeline
+from simtl.captioning import inference
 from simtl.encoders import AudioEncoder
 from tests import toy
 from tests.recordings import dialogue, kind_of, recording
@@ -34,7 +34,7 @@ def heard(monkeypatch):
 
     original, encode.count, encode.then = AudioEncoder.encode, 0, lambda: None
     monkeypatch.setattr(AudioEncoder, "encode", encode)
-    monkeypatch.setattr(pipeline, "FIRST_BATCH", 2)
+    monkeypatch.setattr(inference, "FIRST_BATCH", 2)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     return encode
 

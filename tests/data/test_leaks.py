@@ -5,10 +5,18 @@ import numpy as np
 import pytest
 
 from simtl.audio import write_audio
-from simtl.data import find_leaks, identity, unreadable_audio
+from simtl.data import identity
+from simtl.data.identity import unreadable_audio
+from simtl.data.leaks import SAME_AUDIO, leaks_across
 from simtl.manifest import Clip, read_manifest
 
 PCM = np.random.default_rng(0).integers(-20_000, 20_000, 100_000).astype(np.int16)
+
+
+def find_leaks(clips):
+    sides = ["train" if clip.split == "train" else "held out" for clip in clips]
+    leaks = leaks_across(clips, sides)
+    return [(leak.first, leak.second) for leak in leaks if leak.kind == SAME_AUDIO]
 
 
 def save(path, pcm, codec="pcm_s16le", layout="mono", rate=44_100):
@@ -72,11 +80,11 @@ def test_a_second_run_decodes_only_what_changed(tmp_path, monkeypatch):
     train = Clip(save(tmp_path / "train.wav", PCM[None, ::-1]), split="train")
     test = Clip(save(tmp_path / "test.wav", PCM[None]), split="test")
     assert find_leaks([train, test]) == []
-    decoded, stream = [], identity.stream_audio
-    monkeypatch.setattr(identity, "stream_audio", lambda *a: decoded.append(a) or stream(*a))
+    decoded, stream = [], identity.stream_clip
+    monkeypatch.setattr(identity, "stream_clip", lambda *a: decoded.append(a) or stream(*a))
     shutil.copy2(test.path, train.path)
     assert find_leaks([train, test]) == [(train, test)]
-    assert [path for path, _ in decoded] == [train.path]
+    assert [clip for clip, *_ in decoded] == [train]
 
 
 def test_real_recordings_with_one_planted_copy(shared, tmp_path):

@@ -77,15 +77,15 @@ def test_training_drops_exact_copies_and_groups_but_only_names_lossy_ones(tmp_pa
     with pytest.raises(SimtlError, match=r"0\.wav = exact\.wav.*drop_leaks=true"):
         leaked_into_training([clips], ENCODER, drop=False)
     dropped = leaked_into_training([clips], ENCODER, drop=True)
-    assert dropped == {train[number].path for number in (0, 2, 3)}
+    assert dropped == {train[number].key for number in (0, 2, 3)}
     assert "1.wav ~ coded-1.wav" in capsys.readouterr().err
     assert leaked_into_training([[train[2]], [grouped]], ENCODER, drop=False) == set()
 
 
 def test_each_file_is_decoded_once_for_leaks_and_the_record(tmp_path, monkeypatch):
     clips = [noise(tmp_path, seed, split) for seed, split in enumerate(["train", "val", "test"])]
-    decoded, stream = [], identity.stream_audio
-    monkeypatch.setattr(identity, "stream_audio", lambda *a: decoded.append(a) or stream(*a))
+    decoded, stream = [], identity.stream_clip
+    monkeypatch.setattr(identity, "stream_clip", lambda *a: decoded.append(a) or stream(*a))
     assert leaks_across(clips) == identity.unreadable_audio(clips) == []
     assert Seen().adding(ENCODER, clips[:1], clips[1:2]).notes(ENCODER, clips[2:]) == []
     assert len(decoded) == 3

@@ -62,12 +62,12 @@ def test_a_clip_is_decoded_once_for_all_views_and_never_again(cache, clips):
 
 
 def test_a_stopped_run_continues_where_it_was(cache, clips):
-    cache.encoder.encode.side_effect = [mock.DEFAULT] * 3 + [KeyboardInterrupt]
-    with pytest.raises(KeyboardInterrupt):
+    cache.encoder.encode.side_effect = [mock.DEFAULT] * 4 + [KeyboardInterrupt]
+    with pytest.raises(KeyboardInterrupt), mock.patch("torch.get_num_threads", lambda: 1):
         cache.fill(clips, (0, 1))
     cache.encoder.encode.reset_mock(side_effect=True)
     cache.fill(clips, (0, 1))
-    assert (cache.encoder.encode.call_count, len(entries(cache))) == (3, 6)
+    assert (cache.encoder.encode.call_count, len(entries(cache))) == (2, 6)
 
 
 def test_other_audio_weights_or_precision_never_meet_an_old_entry(cache, clips, encoder_named, cpu):
@@ -117,7 +117,10 @@ def test_a_full_disk_stops_nothing_and_leaves_no_half_entry(cache, clips, capsys
         raise OSError(28, "No space left on device")
 
     cache.store.room = room
-    with mock.patch("pathlib.Path.write_bytes", half_written):
+    with (
+        mock.patch("pathlib.Path.write_bytes", half_written),
+        mock.patch("torch.get_num_threads", lambda: 1),
+    ):
         assert cache.fill(clips) == {}
         got = [cache.get(clip) for clip in [*clips, *clips[1:]]]
     assert entries(cache) == [] and cache.encoder.encode.call_count == passes

@@ -201,7 +201,7 @@ def test_brackets_and_bars_in_a_few_captions_are_text(save):
 def test_labels_and_other_columns_come_from_json_too(save, tmp_path):
     path = save([{"path": "a.wav", "labels": ["Boat, ship", "rain"], "Site": "port"}])
     assert read_manifest(path)[0].labels == ("Boat, ship", "rain")
-    assert read_column(path, "site") == {tmp_path / "a.wav": "port"}
+    assert read_column(path, "site") == {str(tmp_path / "a.wav"): "port"}
 
 
 def test_every_published_system_meets_clothos_captions(shared):

@@ -4,7 +4,7 @@ import time
 import pytest
 
 import simtl
-from simtl.captioning.windows import Windowing
+from simtl.captioning.timeline import Windowing
 from tests.web.browsers import until
 
 

@@ -1,0 +1,95 @@
+"""Finding the clips that a user means, and reading one, wherever its sound lies."""
+
+import hashlib
+import io
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from simtl.audio.channels import BLOCK
+from simtl.audio.files import find_audio, stream_audio
+from simtl.audio.samples import LONGEST_SECONDS, Samples, prepare_samples
+from simtl.clip import Array, Clip
+from simtl.errors import SimtlError, some_of
+from simtl.files import expand, protect
+from simtl.files.digests import file_digests
+from simtl.progress import note
+
+MANIFEST_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl")
+
+
+def stream_clip(
+    clip: Clip, rate: int, longest: float | None = None, timed: bool = False
+) -> Iterator[Samples]:
+    """`stream_audio` for any clip."""
+    if isinstance(clip.held, Array):
+        samples = prepare_samples(*clip.held, rate)
+        samples = samples[round(clip.start * rate) : clip.end and round(clip.end * rate)]
+        return (samples[start : start + BLOCK] for start in range(0, len(samples), BLOCK))
+    return stream_audio(open_source(clip), rate, longest, timed, start=clip.start, end=clip.end)
+
+
+def read_clip(clip: Clip, rate: int) -> Samples:
+    return np.concatenate(list(stream_clip(clip, rate, LONGEST_SECONDS)))
+
+
+def open_source(clip: Clip) -> Path | io.BytesIO:
+    """What FFmpeg is to read."""
+    if not isinstance(clip.held, bytes):
+        return clip.path
+    file = io.BytesIO(clip.held)
+    file.name = str(clip.path)
+    return file
+
+
+def clip_digests(clips: Sequence[Clip]) -> list[str | SimtlError]:
+    """The SHA-256 of each clip's file, which models keep, or of that and its stretch."""
+    return [
+        hashlib.sha256(f"{digest}{clip.fragment}".encode()).hexdigest()
+        if clip.fragment and isinstance(digest, str)
+        else digest
+        for clip, digest in zip(clips, file_digests([clip.path for clip in clips]), strict=True)
+    ]
+
+
+def find_clips(
+    given: Iterable[str | os.PathLike[str] | Clip],
+    on_error: Callable[[SimtlError], None],
+    clip_column: str | None = None,
+) -> list[Clip]:
+    """The files named, the audio in the folders named and the clips of manifests, once each.
+
+    A manifest's clip keeps the name that it has there. Any other file goes by its own name, as
+    DCASE wants it. Where two would share a name, both go by their paths.
+    """
+    clips: dict[Path, Clip] = {}
+    skipped: list[Path] = []
+    for item in given:
+        try:
+            for clip in (
+                [item] if isinstance(item, Clip) else _in(expand(item), skipped, clip_column)
+            ):
+                clips.setdefault(Path(clip.key).absolute(), clip)
+        except SimtlError as error:
+            on_error(error)
+    if others := sorted(path.name for path in skipped if path.absolute() not in clips):
+        note(f"skipped {len(others):,} (hidden, unreadable or not audio): {some_of(others)}")
+    protect(clip.path for clip in clips.values())
+    uses = Counter(clip.name for clip in clips.values())
+    return [c if uses[c.name] == 1 else replace(c, name=c.key) for c in clips.values()]
+
+
+def _in(path: Path, skipped: list[Path], clip_column: str | None) -> list[Clip]:
+    if os.path.isdir(path):  # noqa: PTH112 (Path's raises for a name that is too long)
+        if not (files := find_audio(path, skipped)):
+            raise SimtlError(f"{path} holds no audio files: check the folder")
+        return [Clip(file, name=file.name) for file in files]
+    if path.suffix.lower() in MANIFEST_SUFFIXES:
+        from simtl.manifest import read_manifest
+
+        return read_manifest(path, clip_column)
+    return [Clip(path, name=path.name)]

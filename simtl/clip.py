@@ -1,0 +1,54 @@
+"""A clip: a source of sound, a stretch of its time, and what is known about it."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+SPLITS = ("train", "val", "test")
+
+
+class Array(NamedTuple):
+    samples: Any  # of any type and number of channels
+    rate: float
+
+
+@dataclass(frozen=True, slots=True)
+class Clip:
+    path: Path  # absolute, from a manifest. With `held`, only what messages call it.
+    captions: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()
+    split: str | None = None  # one of SPLITS
+    fold: str | None = None
+    group: str | None = None  # clips that must stay on one side of a split
+    name: str = ""  # the path as the manifest wrote it, then `fragment`
+    start: float = 0.0  # seconds, on a player's clock
+    end: float | None = None
+    held: bytes | Array | None = field(default=None, repr=False, compare=False)  # in memory
+
+    @property
+    def fragment(self) -> str:
+        return time_fragment(self.start, self.end)
+
+    @property
+    def key(self) -> str:
+        """Which audio this is, whatever is known about it."""
+        return f"{self.path}{self.fragment}"
+
+
+def as_clip(clip: Clip | Path) -> Clip:
+    return clip if isinstance(clip, Clip) else Clip(clip)
+
+
+def time_fragment(start: float, end: float | None) -> str:
+    """A stretch as W3C's media fragments write it, `#t=1,3.5`. Empty for a whole recording."""
+    if not start and end is None:
+        return ""
+    times = (f"{time:f}".rstrip("0").rstrip(".") for time in (start, end) if time is not None)
+    return "#t=" + ",".join(times)
+
+
+def missing_audio(clips: Iterable[Clip]) -> list[Clip]:
+    # Unlike Path.is_file, this also answers for a name that is too long for the file system.
+    return [clip for clip in clips if not os.path.isfile(clip.path)]  # noqa: PTH113
