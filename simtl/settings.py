@@ -133,7 +133,7 @@ class Checked:
 
 @cache
 def _adapter(kind: type) -> Any:
-    from pydantic import TypeAdapter  # slow to import, and `simtl caption` does without it
+    from pydantic import TypeAdapter  # slow to import
 
     return TypeAdapter(kind)
 

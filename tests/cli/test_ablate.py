@@ -53,7 +53,7 @@ def test_rows_are_compared_over_seeds_and_a_failed_one_stops_nothing(
     # The same report may be written again. An edited one is kept, and refused before any training.
     assert ablate(*study)[0].status == 0
     (report / "table.tex").write_text("edited")
-    for more in [], ["--sweep", "beta"]:
+    for more in [], ["--sweep", "alpha"]:
         assert "add --overwrite" in ablate(*study, *more)[0].err
     assert (report / "table.tex").read_text() == "edited"
     assert len(list(tmp_path.glob("*/seed=1/model"))) == 2

@@ -61,7 +61,11 @@ def test_whatever_the_file_and_command_line_say_rows_are_the_papers_or_refused(t
     ("arguments", "options", "message"),
     [
         (["model.translator=false"], {"rows": "4,6,7"}, "would change the row 6 shared"),
-        (["experiment=small"], {}, "'3 bart' and '2 bart on convnext' would be the same"),
+        (
+            ["experiment=small"],
+            {"rows": "2,3"},
+            "'3 bart' and '2 bart on convnext' would be the same",
+        ),
         ([], {"encoders": "yamnet,yamnet"}, "the same model"),
         (["train.beta=1"], {"rows": "3,4"}, "the same model"),
         (["ablation=bart"], {"sweep": "kernel"}, "vary a setting that it uses"),
@@ -79,6 +83,11 @@ def test_whatever_the_file_and_command_line_say_rows_are_the_papers_or_refused(t
 def test_a_study_that_would_mislead_is_refused(arguments, options, message):
     with pytest.raises(SimtlError, match=message):
         plan(arguments, **options)
+
+
+def test_the_whole_ablation_leaves_out_a_row_with_the_studys_own_encoder(capsys):
+    assert [name[0] for name in plan(["experiment=small"])] == list("314567")
+    assert "'2 bart on convnext' would be the same model" in capsys.readouterr().err
 
 
 def test_a_row_that_does_not_use_the_swept_setting_runs_once():

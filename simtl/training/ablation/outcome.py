@@ -26,6 +26,8 @@ class Outcome:
     gap: dict[str, float]  # these two are empty without a text branch
     points: dict[str, list[list[float]]]  # "audio" and "text", on the plane of most variance
     settings: dict[str, Any] = field(default_factory=dict)  # those that decided the captions
+    model: str | None = None  # its checksum
+    warnings: list[str] = field(default_factory=list)
 
     def lacks_clips(self, settings: Settings) -> bool:
         return len(self.clips) < self.listed and not settings.data.partial
@@ -37,9 +39,10 @@ def saved_outcome(settings: Settings, split: str) -> Outcome | None:
     folder.check()
     if not (folder.finished and _file(settings, split).exists()):
         return None
-    outcome = Outcome(**json.loads(_file(settings, split).read_bytes()))
-    current = outcome.manifests == _manifests(settings) and outcome.settings == _deciding(settings)
-    return outcome if current else None
+    saved, deciding = json.loads(_file(settings, split).read_bytes()), _deciding(settings)
+    outcome = Outcome(**{"warnings": saved["notes"]} | saved)  # 0.3.0 kept them together
+    same = all(outcome.settings.get(name) == deciding[name] for name in deciding)
+    return outcome if same and outcome.manifests == _manifests(settings) else None
 
 
 def run_and_measure(settings: Settings, split: str) -> None:
@@ -64,18 +67,17 @@ def run_and_measure(settings: Settings, split: str) -> None:
         gap,
         points,
         _deciding(settings),
+        report.scores.model,
+        report.scores.warnings,
     )
     report.save_predictions(expand(settings.out) / f"predictions-{split}.csv")
     save_text(_file(settings, split), json.dumps(asdict(outcome)))
 
 
 def _deciding(settings: Settings) -> dict[str, Any]:
-    """A finished run may be extended, or decoded in another way."""
-    return RunFolder(settings).learning_settings() | {
-        "decoding": asdict(settings.decoding),
-        "train.min_tokens_quantile": settings.train.min_tokens_quantile,
-        "init_except": settings.init_except,
-    }
+    """What may differ from a finished run's settings: it may be extended, or decoded otherwise."""
+    names = ("train.epochs", "train.patience", "scst.epochs", "train.min_tokens_quantile")
+    return {name: settings.flat()[name] for name in names} | {"decoding": asdict(settings.decoding)}
 
 
 def _manifests(settings: Settings) -> list[str]:

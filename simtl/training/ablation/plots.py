@@ -49,7 +49,7 @@ def plots(
 def _scores(comparison: Comparison) -> Figure:
     rows = sorted(comparison.rows, key=_by_setting, reverse=True)
     figure = Figure((7, 1.6 + 0.4 * len(rows)))
-    axes, names = figure.subplots(), [row.name for row in rows]
+    axes, names = figure.subplots(), [row.name + " ‡" * bool(row.warnings) for row in rows]
     axes.hlines(names, *zip(*(row.intervals[HEADLINE] for row in rows), strict=True))
     axes.plot([row.scores[HEADLINE] for row in rows], names, "o")
     for row in comparison.yardsticks:

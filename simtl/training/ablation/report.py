@@ -59,7 +59,8 @@ def save_report(
 def _score(run: Outcome, metrics: Sequence[str]) -> Scores:
     """Clips are keyed by their references too, so that only runs on the same data are paired."""
     keys = list(zip(range(len(run.clips)), run.clips, map(tuple, run.references), strict=True))
-    return evaluate(dict(zip(keys, run.captions, strict=True)), {k: k[-1] for k in keys}, metrics)
+    scores = evaluate(dict(zip(keys, run.captions, strict=True)), {k: k[-1] for k in keys}, metrics)
+    return scores.made_by(run.model, run.warnings)
 
 
 def _means(runs: Sequence[Mapping[str, float]]) -> dict[str, float]:

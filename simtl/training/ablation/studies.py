@@ -4,10 +4,11 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 from simtl.configs import read_yaml
-from simtl.errors import SimtlError, counted
+from simtl.errors import SimtlError
 from simtl.progress import note
 from simtl.training.arguments import Layer, Rank, combinations, group_files, merge, read_layers
 from simtl.training.resolving import absolute_paths, resolve
@@ -60,25 +61,25 @@ def plan(
 
     variants: dict[str, Settings] = {}
     models: dict[str, tuple[Row | None, str]] = {}  # what decides a model -> its row and name
-    repeats: dict[str, str] = {}  # a point that makes no difference to a row -> the refusal
-    points = set()
-    for row in chosen or (None,):
-        for point, overrides in grid:
-            name = f"{row.name if row else ''} {point}".strip()
-            settings = _settings(row, point, overrides, config_dir)
-            if (model := repr(_in_effect(settings))) not in models:
-                models[model], variants[name] = (row, name), settings
-                points.add(point)
-                continue
-            its_row, same = models[model]
-            fix = "vary a setting that it uses" if its_row == row else "change --rows or --encoders"
-            repeats[point] = f"'{same}' and '{name}' would be the same model: {fix}"
-            if its_row != row or same == name:
-                raise SimtlError(repeats[point])
-    if idle := [refusal for point, refusal in repeats.items() if point not in points]:
-        raise SimtlError(idle[0])
-    if left_out := len(grid) * max(len(chosen), 1) - len(variants):
-        note(f"left out: {counted(left_out, 'variant')} of rows that do not use what varies")
+    points, repeats = set(), []
+    for row, (point, overrides) in product(chosen or (None,), grid):
+        name = f"{row.name if row else ''} {point}".strip()
+        settings = _settings(row, point, overrides, config_dir)
+        if (model := repr(_in_effect(settings))) not in models:
+            models[model], variants[name] = (row, name), settings
+            points.add(point)
+            continue
+        its_row, same = models[model]
+        repeat = f"'{same}' and '{name}' would be the same model"
+        unasked = rows is None and row and row.number in (1, 2) and not row.encoder
+        if same == name or (its_row != row and not unasked):
+            raise SimtlError(f"{repeat}: leave one out, or change it")
+        repeats.append((point, repeat))
+    # A repeat is only left out if its point of the grid makes a difference to some other row.
+    if idle := [repeat for point, repeat in repeats if point not in points]:
+        raise SimtlError(f"{idle[0]}: vary a setting that it uses")
+    for _, repeat in repeats:
+        note(f"{repeat}, so the second is left out")
     return variants
 
 
