@@ -6,6 +6,8 @@ from simtl.encoders.frames import Frames, resample_steps
 from simtl.encoders.pipeline import encode_audio
 from simtl.encoders.registry import (
     audio_encoder_names,
+    full_encoder_name,
+    fuse,
     load_audio_encoder,
     ready_encoder,
     reopen_encoder,
@@ -24,6 +26,8 @@ __all__ = [
     "TextEncoder",
     "audio_encoder_names",
     "encode_audio",
+    "full_encoder_name",
+    "fuse",
     "load_audio_encoder",
     "load_text_encoder",
     "ready_encoder",

@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import Self
@@ -24,13 +25,15 @@ from simtl.encoders.frames import (
     join_frames,
     resample_steps,
 )
-from simtl.errors import SimtlError, attempt
+from simtl.errors import SimtlError, attempt, some_of
 from simtl.fast import accelerate
 from simtl.fast.convolutions import prepare_convolutions
 from simtl.hardware import Hardware
 
 EXTRA_CAPTION_DATA, HEARD_AUDIOCAPS = "extra caption data", "heard AudioCaps"
 FRAMES_A_SECOND = 10  # denser frames are averaged down to this
+Seed = int | str | None  # of SpecAugment
+Run = Callable[[Sequence[Window]], list[Frames]]
 
 
 class AudioEncoder(nn.Module):
@@ -54,14 +57,49 @@ class AudioEncoder(nn.Module):
     name: str
     hardware: Hardware
     accelerated = False
+    unfrozen: tuple[str, ...] = ()  # the parameters that its class left learnable
     batch_samples = 0  # windows are gathered into batches of about this many samples
 
     def forward(self, waves: Tensor, augment: SpecAugment) -> Tensor:
         """(batch, samples) -> (batch, frames, width), spread evenly over the samples."""
         raise NotImplementedError
 
+    @property
+    def parts(self) -> "list[AudioEncoder]":
+        """The encoders whose frames lie side by side in this one's."""
+        return [self]
+
+    @property
+    def layer_widths(self) -> tuple[int, ...]:
+        """Of the layers that lie side by side in a frame."""
+        return (self.width,)
+
+    @property
+    def learns(self) -> bool:
+        return any(True for _ in self.parameters())
+
+    @property
+    def lora_targets(self) -> list[str]:
+        """The full names of its linear layers, and of the convolutions that mix channels."""
+        return [
+            name
+            for name, layer in self.named_modules()
+            if isinstance(layer, nn.Linear)
+            or (type(layer) is nn.Conv2d and layer.in_channels > layer.groups)
+            if isinstance(layer.weight, nn.Parameter)
+        ]
+
+    def check_frozen(self) -> None:
+        """For training on top of it: a parameter that was meant to learn would stay as it is."""
+        for part in self.parts:
+            if part.unfrozen:
+                raise SimtlError(
+                    f"the encoder '{part.name}' is frozen, so {some_of(part.unfrozen, 2)} would "
+                    "never learn: set train.encoder_lr, or call requires_grad_(False) in its class"
+                )
+
     def train(self, mode: bool = True) -> Self:
-        """Frozen even inside a model that trains: dropout and batch norm would change features."""
+        """Always as in inference, even while it learns: no dropout, and fixed batch statistics."""
         return super().train(False)
 
     def prepare(self) -> None:
@@ -97,22 +135,45 @@ class AudioEncoder(nn.Module):
 
     def encode(self, samples: Samples, seed: int | None = None) -> Frames:
         """A whole clip's frames, with SpecAugment if there is a seed. Safe in any thread."""
-        return join_frames(list(self._encode_windows(self._windows([samples], seed))))
+        return self._join([samples], [seed], self._run_frozen, self.batch_samples)[0]
 
     def encode_batch(self, clips: Sequence[Samples], seeds: Sequence[int | None]) -> list[Frames]:
         """`encode` for each clip. On a GPU, windows of several clips share a batch."""
-        pairs = zip(clips, seeds, strict=True)
         if not self.batch_samples:
-            return [self.encode(samples, seed) for samples, seed in pairs]
-        windows = [list(self._windows([samples], seed)) for samples, seed in pairs]
-        frames = self._encode_windows(chain.from_iterable(windows))
-        return [join_frames(islice(frames, len(own))) for own in windows]
+            return [self.encode(samples, seed) for samples, seed in zip(clips, seeds, strict=True)]
+        return self._join(clips, seeds, self._run_frozen, self.batch_samples)
 
     def encode_stream(self, chunks: Iterable[Samples]) -> Iterator[Frames]:
         """A recording of any length, a window at a time. Joined, the frames are `encode`'s."""
-        return self._encode_windows(self._windows(chunks, None))
+        return self._in_order(self._windows(chunks, None), self._run_frozen, self.batch_samples)
 
-    def _windows(self, chunks: Iterable[Samples], seed: int | None) -> Iterator[Window]:
+    def learn(self, clips: Sequence[Samples], seeds: Sequence[int | None]) -> list[Tensor]:
+        """`encode_batch`'s values, each (frames, width), but on the device and with gradients."""
+        if not self.learns:
+            raise SimtlError(f"the encoder '{self.name}' has no weights to learn: choose another")
+        if self.accelerated:
+            raise SimtlError(f"'{self.name}' is frozen for speed: load it with accelerate=False")
+        return [frames.values for frames in self.forward_clips(clips, seeds)]
+
+    def forward_clips(self, clips: Sequence[Samples], seeds: Sequence[Seed]) -> list[Frames]:
+        """Values stay on the device, and on any device all windows of one length are one batch."""
+        return self._join(clips, seeds, self._run, sys.maxsize if self.batchable else 0)
+
+    def forward_windows(self, batch: Sequence[Window]) -> Iterable[Tensor]:
+        waves = torch.stack([window.wave for window in batch]).to(self.hardware.device)
+        with self.hardware.autocast():
+            outputs: Tensor = self(waves, augment_each(batch))
+        return outputs.unbind()
+
+    def _join(
+        self, clips: Sequence[Samples], seeds: Sequence[Seed], run: Run, limit: int
+    ) -> list[Frames]:
+        pairs = zip(clips, seeds, strict=True)
+        by_clip = [list(self._windows([samples], seed)) for samples, seed in pairs]
+        frames = self._in_order(chain.from_iterable(by_clip), run, limit)
+        return [join_frames(islice(frames, len(windows))) for windows in by_clip]
+
+    def _windows(self, chunks: Iterable[Samples], seed: Seed) -> Iterator[Window]:
         size, spare = (
             round(s * self.sample_rate) for s in (self.window_seconds, self.spare_seconds)
         )
@@ -123,35 +184,37 @@ class AudioEncoder(nn.Module):
             )
             yield Window(wave, start, len(samples), augment)
 
-    def _encode_windows(self, windows: Iterable[Window]) -> Iterator[Frames]:
+    @staticmethod
+    def _in_order(windows: Iterable[Window], run: Run, limit: int) -> Iterator[Frames]:
         """Only windows of one length share a batch: more padding would change their frames."""
-        for group in in_batches(windows, lambda window: len(window.wave), self.batch_samples):
+        for group in in_batches(windows, lambda window: len(window.wave), limit):
             frames: dict[Window, Frames] = {}
             for length in {len(window.wave) for window in group}:
                 batch = [window for window in group if len(window.wave) == length]
-                frames |= zip(batch, self._run(batch), strict=True)
+                frames |= zip(batch, run(batch), strict=True)
             yield from (frames[window] for window in group)
 
-    @torch.no_grad()
     def _run(self, batch: Sequence[Window]) -> list[Frames]:
-        waves = torch.stack([window.wave for window in batch]).to(self.hardware.device)
+        frames = []
+        for values, window in zip(self.forward_windows(batch), batch, strict=True):
+            count = math.ceil(len(values) * window.length / len(window.wave))  # the rest is padding
+            most = math.ceil(window.length * FRAMES_A_SECOND / self.sample_rate)
+            kept = resample_steps(values[:count], min(count, most))
+            rounded = kept.to(self.hardware.dtype).float()  # as in the cache
+            frames.append(Frames(rounded, window.middles(len(kept)) / self.sample_rate))
+        return frames
+
+    @torch.no_grad()
+    def _run_frozen(self, batch: Sequence[Window]) -> list[Frames]:
         try:
-            with self.hardware.autocast():
-                outputs: Tensor = self(waves, augment_each(batch))
+            frames = self._run(batch)
         except torch.OutOfMemoryError as error:
             raise SimtlError(
                 f"the GPU's memory is too small for the encoder '{self.name}': "
                 "stop other programs on it, or choose the precision bf16 or the device cpu"
             ) from error
-        kept = []
-        for values, window in zip(outputs, batch, strict=True):
-            count = math.ceil(len(values) * window.length / len(window.wave))  # the rest is padding
-            most = math.ceil(window.length * FRAMES_A_SECOND / self.sample_rate)
-            kept.append(resample_steps(values[:count], min(count, most)))
-        joined = torch.cat(kept).to(self.hardware.dtype).cpu().float()  # rounded as in the cache
+        joined = torch.cat([each.values for each in frames]).cpu()  # one wait for the GPU
         if not joined.isfinite().all():
             raise SimtlError(f"the encoder '{self.name}' gives NaN features: check its weights")
-        return [
-            Frames(values, window.middles(len(values)) / self.sample_rate)
-            for values, window in zip(joined.split([len(k) for k in kept]), batch, strict=True)
-        ]
+        pieces = joined.split([len(each.times) for each in frames])
+        return [Frames(values, each.times) for values, each in zip(pieces, frames, strict=True)]

@@ -171,6 +171,12 @@ class Pretrained(LayeredEncoder):
     def in_time(self, tokens: Tensor, samples: int) -> Tensor:
         return tokens
 
+    @property
+    def lora_targets(self) -> list[str]:
+        """WavLM's attention reads its layers' weights without calling them, past any adapter."""
+        bypassed = self.network.config.model_type == "wavlm"
+        return [name for name in super().lora_targets if not (bypassed and ".attention." in name)]
+
     def keep_layers(self, count: int) -> None:
         """So many blocks give one layer more, which is not used: transformers may normalise it."""
         for name, module in list(self.network.named_modules()):

@@ -1,11 +1,12 @@
 """Audio encoders by name. An installed plug-in takes the place of ours of the same name."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.metadata import EntryPoint, entry_points
 from typing import TypeVar
 
 from simtl.encoders.base import AudioEncoder
+from simtl.encoders.fusion import Fused
 from simtl.encoders.layers import LayerChoice, LayeredEncoder, choose_layer, fix_unused_weights
 from simtl.encoders.text import TextEncoder
 from simtl.encoders.weights import RANDOM
@@ -71,17 +72,41 @@ def full_encoder_name(name: str) -> str:
 
 
 def load_audio_encoder(
-    name: str,
+    name: str | Sequence[str],
     hardware: Hardware,
-    weights: str | None = None,
+    weights: str | Sequence[str | None] | None = None,
     accelerate: bool = True,
-    layer: LayerChoice = None,
+    layer: LayerChoice | Sequence[LayerChoice] = None,
 ) -> AudioEncoder:
     """`name` is an encoder's own, or the hub id or folder of one of transformers' audio models.
 
     `weights` is None for the published ones, a path, a hub id, or "random". `layer` is None for
-    the usual output, a layer's number, or "mix" for all layers side by side.
+    the usual output, a layer's number, or "mix" for all layers side by side. Several names are
+    fused; they take a list of weights, and a list of layers or one layer for all.
     """
+    names = [name] if isinstance(name, str) else list(name)
+    if not names:
+        raise SimtlError("the list of encoders is empty: name at least one")
+    files = [weights] if isinstance(weights, str) else weights or [None] * len(names)
+    layers = [layer] * len(names) if isinstance(layer, str | int | float | None) else layer
+    for kind, given in (("weights", files), ("layers", layers)):
+        if len(given) != len(names):
+            raise SimtlError(
+                f"the encoders {', '.join(names)} were given {len(given)} {kind}: "
+                f"give a list of {len(names)}, with null for the usual"
+            )
+    parts = [_open(*each) for each in zip(names, files, layers, strict=True)]
+    return fuse([ready_encoder(part, hardware, accelerate) for part in parts])
+
+
+def fuse(parts: Sequence[AudioEncoder]) -> AudioEncoder:
+    """Encoders that are ready on the same hardware, as one."""
+    if len(parts) == 1:
+        return parts[0]
+    return ready_encoder(Fused(parts), parts[0].hardware, all(part.accelerated for part in parts))
+
+
+def _open(name: str, weights: str | None, layer: LayerChoice) -> AudioEncoder:
     name = full_encoder_name(name)
     try:
         if maker := _makers().get(name):
@@ -99,7 +124,7 @@ def load_audio_encoder(
     encoder.name = name
     if layer is not None:
         choose_layer(encoder, layer)
-    return ready_encoder(encoder, hardware, accelerate)
+    return encoder
 
 
 def ready_encoder(
@@ -121,6 +146,7 @@ def ready_encoder(
             )
         return encoder
     encoder.hardware, encoder.accelerated = hardware, accelerate
+    encoder.unfrozen = tuple(name for name, p in encoder.named_parameters() if p.requires_grad)
     if isinstance(encoder, LayeredEncoder) and not accelerate:
         fix_unused_weights(encoder.eval())
     encoder.requires_grad_(False).eval().to(hardware.device)
