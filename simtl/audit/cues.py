@@ -106,14 +106,14 @@ def _header(clip: Clip) -> dict[str, Value]:
 
 def measure(wave: Samples, rate: int) -> dict[str, Value]:
     """Of digital silence, only the duration is known."""
-    found: dict[str, Value] = {"duration": round(len(wave) / rate, 3)}
+    cues: dict[str, Value] = {"duration": round(len(wave) / rate, 3)}
     if power := float(np.einsum("i,i", wave, wave, dtype=np.float64)) / len(wave):
         start, end = sounding(wave, rate)
-        found["loudness"] = round(10 * np.log10(power), 3)
-        found["leading_silence"] = round(start / rate, 2)
-        found["trailing_silence"] = round((len(wave) - end) / rate, 2)
-        found |= _channel(wave, rate)
-    return found
+        cues["loudness"] = round(10 * np.log10(power), 3)
+        cues["leading_silence"] = round(start / rate, 2)
+        cues["trailing_silence"] = round((len(wave) - end) / rate, 2)
+        cues |= _channel(wave, rate)
+    return cues
 
 
 def sounding(wave: Samples, rate: int) -> tuple[int, int]:

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import get_args
 
 from simtl.audit.cues import CUES, CueKind
-from simtl.audit.domains import Prior, Score
 from simtl.audit.effects import SWAPPED, Effect
 from simtl.audit.interventions import INTERVENTIONS, REVERSED
 from simtl.audit.results import LEAKED, UNLEAKED, Audit, Finding, Level, Trial
+from simtl.audit.shift import Prior, Score
 from simtl.audit.shortcuts import Giveaway, Shortcut
 from simtl.audit.subjects import CaptionerSubject
 from simtl.data.leaks import KINDS, SAME_AUDIO, SAME_GROUP, SAME_RECORDING
@@ -21,6 +22,7 @@ SMALL_SHARE = 0.1  # of the same: to be clear, an interval must rule out more th
 # the groups could still have been missed (the rule of three).
 GROUPS_TO_CLEAR = round(3 / SMALL_SHARE)
 LARGE_PRIOR_SHIFT = 0.1  # of the clips, moved from one class to another
+MOST_NAMED = 20  # clips in a finding; the report lists them all
 TOO_WIDE = "Nothing yet: an effect that matters is not ruled out. Test on more groups."
 LEAK_TEXTS = {
     SAME_AUDIO: ("decode to the same samples", "Only a use of the copies that was intended."),
@@ -46,6 +48,8 @@ def draw_findings(audit: Audit) -> list[Finding]:
             *_gap("datasets", trial.datasets, trial),
         ]
         findings += [_prior(trial.prior, trial.metric)] if trial.prior else []
+    if audit.unreadable:
+        findings = [_in_doubt(finding, len(audit.unreadable)) for finding in findings]
     return sorted(findings, key=lambda finding: get_args(Level).index(finding.level))
 
 
@@ -53,6 +57,20 @@ def span(interval: Interval, form: str = ".3f") -> str:
     if interval is None:
         return f"under {FEWEST_GROUPS} groups, so no interval"
     return f"{interval[0]:{form}} to {interval[1]:{form}}"
+
+
+def _in_doubt(finding: Finding, unreadable: int) -> Finding:
+    """No check passes on what it did not see."""
+    if finding.level != "clear":
+        return finding
+    unseen = f"{counted(unreadable, 'clip')} could not be read"
+    return replace(
+        finding,
+        level="inconclusive",
+        title=f"{finding.title}, but {unseen}",
+        measured=f"{finding.measured} {unseen}, and so went unchecked.",
+        supports="Nothing yet about those clips. Restore their audio, or delete their rows.",
+    )
 
 
 def _leaks(audit: Audit) -> Iterator[Finding]:
@@ -73,12 +91,23 @@ def _leaks(audit: Audit) -> Iterator[Finding]:
                 else "A split could part these clips. Give the two of each pair one group.",
                 alternative,
             )
-    if not audit.leak_details:
+    if audit.leak_details or (audit.model and audit.model.met):
+        return
+    if audit.sides < 2:
+        yield Finding(
+            "inconclusive",
+            "leaks",
+            "There are no two sides for a leak to cross",
+            "All the clips lie in one split, fold and group, so none were compared.",
+            "Nothing yet. Give the other splits, or another dataset with --against.",
+            "The clips may still be copies of each other.",
+        )
+    else:
         yield Finding(
             "clear",
             "leaks",
             f"No leak was found across {apart}",
-            "Groups, decoded samples and fingerprints were compared.",
+            "Decoded samples, fingerprints and any groups were compared.",
             "No clip is a re-encoded, trimmed or rescaled copy of one on another side.",
             "Other moments of one session, and copies at another speed or pitch, do not match.",
         )
@@ -88,12 +117,12 @@ def _giveaways(target: str, shortcut: Shortcut) -> Iterator[Finding]:
     by_cue: dict[str, list[Giveaway]] = {}
     for giveaway in shortcut.giveaways:
         by_cue.setdefault(giveaway.cue, []).append(giveaway)
-    for name, found in by_cue.items():
-        cue, labels = CUES[name], some_of([f"“{each.label}”" for each in found], 3)
+    for name, giveaways in by_cue.items():
+        cue, labels = CUES[name], some_of([f"“{each.label}”" for each in giveaways], 3)
         details = (
             f"It picks out {each.found:.0%} of “{each.label}” and {each.mistaken:.0%} of the rest "
             f"(median {cue.show(each.usual)} against {cue.show(each.elsewhere)})."
-            for each in found[:3]
+            for each in giveaways[:3]
         )
         yield Finding(
             "warning",
@@ -147,12 +176,13 @@ def _readings(target: str, cue: CueKind) -> tuple[str, str]:
 
 
 def _memory(trial: Trial) -> Iterator[Finding]:
+    tested = sum(score.clips for score in trial.datasets.values()) or trial.score.clips
     if met := trial.trained_on:
         yield Finding(
             "fault",
             "leaks",
-            f"The model was trained on {len(met):,} of the {trial.score.clips:,} clips tested here",
-            f"Its record of training audio holds {some_of(met, 3)}.",
+            f"The model was trained on {len(met):,} of the {tested:,} clips tested here",
+            f"Its record of training audio holds {some_of(met, MOST_NAMED)}.",
             "Its scores here are not held-out scores. Audit it on clips that it has not met.",
             "A score that was cross-validated came from other fits, and is not touched by this.",
         )
@@ -161,9 +191,27 @@ def _memory(trial: Trial) -> Iterator[Finding]:
             "fault",
             "leaks",
             f"The model was trained on the recordings of {counted(len(copies), 'tested clip')}",
-            f"Its fingerprints of its training audio match {some_of(copies, 3)}.",
+            f"Its fingerprints of its training audio match {some_of(copies, MOST_NAMED)}.",
             "These are re-encoded or cut copies, so its score on them partly measures memory.",
             LEAK_TEXTS[SAME_RECORDING][1],
+        )
+    if chose := trial.validated_on:
+        yield Finding(
+            "warning",
+            "leaks",
+            f"The model was chosen on {counted(len(chose), 'tested clip')}",
+            f"Its record of validation audio matches {some_of(chose, MOST_NAMED)}.",
+            "It was kept for doing best on these clips, so its score on them is likely too high.",
+            "Where there were few models to choose from, the effect is small.",
+        )
+    if not trial.knows_copies:
+        yield Finding(
+            "inconclusive",
+            "leaks",
+            "Copies of the model's training audio could not be sought",
+            "Its folder has no fingerprints of that audio, so only exact copies can be known.",
+            "Nothing yet. Give the manifest that it was trained on with --against.",
+            "Models of 0.2.0, and those trained on stored features or labels, have none.",
         )
 
 

@@ -4,9 +4,9 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
 
-from simtl.audit.domains import Prior, Score
 from simtl.audit.effects import Effect
 from simtl.audit.passport import Page
+from simtl.audit.shift import Prior, Score
 from simtl.audit.shortcuts import Shortcut
 from simtl.data.leaks import Leak
 
@@ -51,12 +51,23 @@ class Trial:
     score: Score
     trained_on: list[str]  # tested clips that the model has met in training
     copies: list[str]  # others, which are re-encoded or cut copies of its training clips
+    validated_on: list[str] = field(default_factory=list)  # others, which chose it, or copies
+    knows_copies: bool = True  # whether its record has sketches, without which none is found
     intervened_on: int = 0
     interventions: dict[str, Effect] = field(default_factory=dict)
     by_leak: dict[str, Score] = field(default_factory=dict)
     domains: dict[str, Score] = field(default_factory=dict)
     datasets: dict[str, Score] = field(default_factory=dict)
     prior: Prior | None = None
+
+    @property
+    def met(self) -> dict[str, str]:
+        """Each tested clip that is not new to the model, and how it is not."""
+        return (
+            dict.fromkeys(self.trained_on, "a training clip")
+            | dict.fromkeys(self.copies, "a re-encoded or cut copy of a training clip")
+            | dict.fromkeys(self.validated_on, "a validation clip, or a copy of one")
+        )
 
 
 @dataclass
@@ -70,6 +81,7 @@ class Audit:
     shortcuts: dict[str, Shortcut]  # by what is predicted: "label", "caption words" or "split"
     passport: dict[str, dict[str, Page]]
     model: Trial | None
+    sides: int = 2  # how many splits, folds, groups or datasets were compared
 
     @property
     def leaks(self) -> list[tuple[str, str]]:

@@ -81,7 +81,7 @@ class CaptionerSubject:
     def predict(self, waves: Sequence[Samples]) -> list[str]:
         # As for files, the model itself answers, even where `caption` would say "silence".
         frames = self.model.features(waves, self.sample_rate)
-        return [found[0][0] for found in self.model.generator.generate(frames)]
+        return [ranked[0][0] for ranked in self.model.generator.generate(frames)]
 
     def score(self, outputs: Sequence[str], clips: Sequence[Clip]) -> Measure:
         return evaluate(outputs, [clip.captions for clip in clips], ["cider_d"]).measures["cider_d"]

@@ -9,7 +9,6 @@ import typer
 
 from simtl.cli import options
 from simtl.cli.scores import JsonOption, MetricsOption, parse_metrics, show_scores
-from simtl.files import refuse_as_output
 
 if TYPE_CHECKING:
     from simtl.metrics import Scores
@@ -43,9 +42,7 @@ def evaluate(
     from simtl.evaluation import systems
 
     names = parse_metrics(metrics)
-    if per_clip:
-        refuse_as_output(per_clip, [predictions, references], "--per-clip")
-        per_clip = systems.check_predictions(per_clip, overwrite, "--per-clip")
+    per_clip = per_clip and systems.check_predictions(per_clip, overwrite, "--per-clip")
     columns = clip_column, caption_column, prediction_column
     joined = manifest.join([predictions], references, split, partial, *columns)
     [captions] = joined.predictions

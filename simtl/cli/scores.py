@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated
+from itertools import chain
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,6 +11,9 @@ from simtl.progress import printable
 
 if TYPE_CHECKING:
     from simtl.metrics import Scores, Yardstick
+    from simtl.metrics.measure import Measure
+
+RETRIEVAL_TITLES = {"r1": "R@1", "r5": "R@5", "r10": "R@10", "map10": "mAP@10"}
 
 MetricsOption = Annotated[
     str | None,
@@ -35,6 +39,7 @@ def show_scores(
     yardsticks: Sequence["Yardstick"] = (),
     listed: int | None = None,
     notes: Sequence[str] = (),
+    retrieval: Mapping[str, Mapping[str, "Measure"]] | None = None,
 ) -> None:
     """`listed` is how many clips there would be with none missing."""
     from simtl.metrics import METRICS
@@ -49,13 +54,16 @@ def show_scores(
             "warnings": scores.warnings,
             **context_json(scores, listed, remarks),
         }
-        print(json.dumps(result, indent=2))
+        print(json.dumps(result | (_retrieval_json(retrieval) if retrieval else {}), indent=2))
         return
     rows = [[clip_count(scores, listed), "score", "95% interval", *(y.name for y in yardsticks)]]
     for name, value in scores.corpus.items():
         others = (figure(stick.scores.corpus.get(name)) for stick in yardsticks)
         rows.append([METRICS[name].title, figure(value), span(intervals.get(name)), *others])
     print_table(rows)
+    if retrieval:
+        print()
+        print_table(_retrieval_table(retrieval))
     print_notes([*(_legend(stick, scores) for stick in yardsticks), *remarks], scores.skipped)
 
 
@@ -115,3 +123,27 @@ def _legend(stick: "Yardstick", scores: "Scores") -> str:
 def _yardstick_json(stick: "Yardstick") -> dict[str, object]:
     caption = {} if stick.caption is None else {"caption": stick.caption}
     return {**caption, "clips": len(stick.scores.clips), "scores": stick.scores.corpus}
+
+
+def _retrieval_json(retrieval: Mapping[str, Mapping[str, "Measure"]]) -> dict[str, Any]:
+    from simtl.metrics.intervals import intervals
+
+    return {
+        "retrieval": {
+            direction: {name: measure.corpus for name, measure in measures.items()}
+            for direction, measures in retrieval.items()
+        },
+        "retrieval_intervals": {
+            direction: dict(zip(measures, intervals([*measures.values()]), strict=True))
+            for direction, measures in retrieval.items()
+        },
+    }
+
+
+def _retrieval_table(retrieval: Mapping[str, Mapping[str, "Measure"]]) -> list[list[str]]:
+    scores, spans = _retrieval_json(retrieval).values()
+    rows = [["retrieval", *(c for way in scores for c in (way.replace("_", " "), "95% interval"))]]
+    for name, title in RETRIEVAL_TITLES.items():
+        cells = ((figure(scores[way][name]), span(spans[way][name])) for way in scores)
+        rows.append([title, *chain(*cells)])
+    return rows

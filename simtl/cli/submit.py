@@ -34,7 +34,7 @@ def submit(
     encoder_weights: options.WeightsOption = None,
     clip_column: options.ClipColumnOption = None,
 ) -> None:
-    """Write DCASE's output CSV and metadata YAML, with the counts of parameters and MACs."""
+    """Write the CSV and YAML of DCASE 2024, its last captioning task, with parameters and MACs."""
     from simtl.manifest import read_manifest
 
     decoding, folder = options.decoding(settings), expand(output)
@@ -45,25 +45,31 @@ def submit(
     listed = read_manifest(manifest, clip_column=clip_column)
 
     from simtl.captioning import load  # after the checks, as it imports torch
-    from simtl.evaluation.complexity import measure
-    from simtl.evaluation.submission import metadata_yaml, output_csv, submitted_clips
+    from simtl.evaluation.submission import (
+        EDITION,
+        measure,
+        metadata_yaml,
+        output_csv,
+        submitted_clips,
+    )
 
     clips = submitted_clips(listed, manifest)
     open_model = partial(
         load, options.models(model), decoding=decoding, beams=beams, encoder_weights=encoder_weights
     )
     captions = output_csv(open_model(device=device, precision=precision), clips)
-    name, clip = next(iter(clips.items()))
     plain = open_model(device="cpu", precision="fp32", accelerate=False)
-    complexity = measure(plain, clip)
-    texts = captions, metadata_yaml(plain, label, complexity, name)
+    complexity = measure(plain, [*clips.values(), *listed])
+    folders = [expand(name).absolute() for name in options.models(model)]
+    texts = captions, metadata_yaml(plain, label, complexity, folders)
     for file, text in zip(files, texts, strict=True):
         save_output(file, text, overwrite)
     counts = {
         "clips": len(clips),
         "learned parameters": complexity.learned_parameters,
         "frozen parameters": complexity.frozen_parameters,
-        f"MACs for {name}": complexity.encoder_macs + complexity.decoder_macs,
+        f"MACs for {complexity.audio}": complexity.encoder_macs + complexity.decoder_macs,
     }
     print_table([(title, f"{count:,}") for title, count in counts.items()])
     note(f"wrote {files[0]} and {files[1]}, whose null fields are yours to fill in")
+    note(EDITION)

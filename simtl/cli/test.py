@@ -11,7 +11,6 @@ from simtl.cli.compare import ReportOption
 from simtl.cli.failures import Failures
 from simtl.cli.scores import JsonOption, MetricsOption, parse_metrics, show_scores
 from simtl.errors import SimtlError
-from simtl.files import refuse_as_output
 from simtl.progress import note, printable
 
 if TYPE_CHECKING:
@@ -33,11 +32,15 @@ def test(
     ] = False,
     examples: Annotated[int, typer.Option(min=0, help="Print this many beside the truth.")] = 0,
     metrics: MetricsOption = None,
+    retrieval: Annotated[
+        bool, typer.Option("--retrieval", help="Also find clips by caption, and captions by clip.")
+    ] = False,
     as_json: JsonOption = False,
     device: options.DeviceOption = "auto",
     precision: options.PrecisionOption = "auto",
     beams: options.BeamsOption = None,
     encoder_weights: options.WeightsOption = None,
+    text_encoder: options.TextEncoderOption = None,
     clip_column: options.ClipColumnOption = None,
     caption_column: options.CaptionColumnOption = None,
 ) -> None:
@@ -50,10 +53,12 @@ def test(
         options.decoding(settings),
         options.models(model),
     )
-    if output:
-        refuse_as_output(output, [manifest])
-        output = check_predictions(output, overwrite)
+    output = output and check_predictions(output, overwrite)
     page = page and check_page(page, overwrite)
+    if retrieval and len(models) > 1:
+        raise SimtlError("--retrieval compares one model's embeddings: give --model once")
+    if text_encoder and not retrieval:
+        raise SimtlError("captions need no text encoder: add --retrieval, or leave it out")
 
     from simtl.captioning import load  # after the checks, as it imports torch
     from simtl.evaluation.testing import score_manifest
@@ -65,8 +70,10 @@ def test(
         decoding=decoding,
         beams=beams,
         encoder_weights=encoder_weights,
+        text_encoder=text_encoder,
     )
-    report = score_manifest(captioner, manifest, split.lower(), names, clip_column, caption_column)
+    columns = clip_column, caption_column
+    report = score_manifest(captioner, manifest, split.lower(), names, *columns, retrieval)
     for clip, caption in zip(report.clips[:examples], report.captions, strict=False):
         lines = (clip.name, f"  model: {caption}", f"  truth: {clip.captions[0]}", "")
         print(*map(printable, lines), sep="\n", file=sys.stderr if as_json else sys.stdout)
@@ -90,7 +97,9 @@ def show_report(
     """A score on fewer clips than were listed is a failure, unless it is `partial` on purpose."""
     for error in report.errors:
         note(f"left out: {error}")
-    show_scores(report.scores, as_json, report.yardsticks, report.listed, report.notes)
+    show_scores(
+        report.scores, as_json, report.yardsticks, report.listed, report.notes, report.retrieval
+    )
     if len(report.clips) < report.listed and not partial:
         failures.add(too_few_clips(len(report.clips), report.listed, fix))
 

@@ -9,8 +9,11 @@ from torch import Tensor
 from simtl.captioning import Captioner
 from simtl.encoders import FeatureCache
 from simtl.manifest import Clip
+from simtl.metrics.measure import Measure
 
 RECALL_AT = (1, 5, 10)
+DEPTH = max(RECALL_AT)  # of mAP too
+QUERIES_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
@@ -19,17 +22,26 @@ class Embeddings:
     text: Tensor  # (captions, width), unit vectors
     owners: Tensor  # (captions,): each caption's row of `audio`
 
+    def retrieval(self) -> dict[str, dict[str, Measure]]:
+        """By direction: recall and mAP@10 as DCASE's baseline has them, and the hit rate.
+
+        Recall is the share of a query's matches among the first k results, so a clip with five
+        captions has an R@1 of 0.2 at most. A hit, which many papers call recall, needs only one.
+        """
+        clips = torch.arange(len(self.audio))
+        audio, text = (self.audio, clips), (self.text, self.owners)
+        return {
+            "text_to_audio": _measures(*text, *audio),
+            "audio_to_text": _measures(*audio, *text),
+        }
+
     def recall(self) -> dict[str, float]:
-        """The share of queries with a match among the first k results. Ties count against it."""
-        similarity = self.audio @ self.text.T
-        own = torch.arange(len(self.audio))[:, None] == self.owners
-        right = similarity.masked_fill(~own, -torch.inf)
-        wrong = similarity.masked_fill(own, -torch.inf)
-        recall: dict[str, float] = {}
-        for name, axis in (("audio_to_text", 1), ("text_to_audio", 0)):
-            ahead = (wrong >= right.amax(axis, keepdim=True)).sum(axis)
-            recall |= {f"{name}_r{k}": float((ahead < k).float().mean()) for k in RECALL_AT}
-        return recall
+        """The hit rates, as a study's tables have them."""
+        return {
+            f"{direction}_r{k}": measures[f"hit{k}"].corpus
+            for direction, measures in self.retrieval().items()
+            for k in RECALL_AT
+        }
 
     def centroid_distance(self) -> float:
         """The modality gap."""
@@ -54,3 +66,32 @@ def embed_clips(captioner: Captioner, clips: Sequence[Clip]) -> Embeddings:
     text = captioner.embed_text(caption for clip in clips for caption in clip.captions)
     owners = torch.tensor([row for row, clip in enumerate(clips) for _ in clip.captions])
     return Embeddings(torch.cat(audio), text, owners)
+
+
+def _measures(queries: Tensor, askers: Tensor, items: Tensor, owners: Tensor) -> dict[str, Measure]:
+    """An item matches a query if they belong to one clip. Each measure has a row for each clip."""
+    blocks = zip(queries.split(QUERIES_AT_ONCE), askers.split(QUERIES_AT_ONCE), strict=True)
+    ranks = torch.cat([_ranks(some @ items.T, clips[:, None] == owners) for some, clips in blocks])
+    matches = owners.bincount()[askers]
+    precision = torch.arange(1, ranks.shape[1] + 1) / ranks  # at each match
+    by_query = {f"r{k}": (ranks <= k).sum(1) / matches for k in RECALL_AT}
+    by_query[f"map{DEPTH}"] = (precision * (ranks <= DEPTH)).sum(1) / matches
+    by_query |= {f"hit{k}": ranks[:, 0] <= k for k in RECALL_AT}
+
+    def by_clip(values: Tensor) -> Measure:
+        sums = torch.stack([askers.bincount(values.double()), askers.bincount().double()], 1)
+        return Measure(sums.numpy(), lambda counts: counts[:, 0] / counts[:, 1])
+
+    return {name: by_clip(values) for name, values in by_query.items()}
+
+
+def _ranks(similarity: Tensor, is_match: Tensor) -> Tensor:
+    """(queries, items) -> (queries, up to DEPTH): the best matches' ranks from 1, then infinity.
+
+    Ties count against a match, so a model whose embeddings are all alike earns nothing.
+    """
+    depth = min(DEPTH, similarity.shape[1])
+    right = similarity.masked_fill(~is_match, -torch.inf).topk(depth).values
+    wrong = similarity.masked_fill(is_match, -torch.inf).topk(depth).values
+    ranks = torch.arange(1.0, depth + 1) + (wrong[:, None] >= right[..., None]).sum(2)
+    return ranks.masked_fill(~right.isfinite(), torch.inf)

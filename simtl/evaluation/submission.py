@@ -1,21 +1,30 @@
 """A submission to DCASE's audio captioning task: the captions, and the system's metadata."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
 import yaml
+from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
 from simtl.captioning import Captioner
+from simtl.checkpoint.config import Config
 from simtl.encoders import FeatureCache
 from simtl.errors import SimtlError, some_of
-from simtl.evaluation.complexity import Complexity
+from simtl.evaluation.systems import read_origin, read_record
 from simtl.evaluation.testing import caption_cached, predictions_csv
 from simtl.manifest import Clip
-from simtl.progress import track
+from simtl.progress import printable, track
 
-HEADER = "# Fill in each null, and check the fields against this year's template.\n"
+Result = TypeVar("Result")
+
+EDITION = "This is the format of 2024. DCASE has had no captioning task since 2024"
+MACS_CLIP, MACS_SECONDS = "Santa Motor.wav", 933_376 / 44_100  # the baseline's, from Clotho
 RESULTS = {  # DCASE's names, and ours
     "meteor": "meteor",
     "cider": "cider_d",
@@ -25,6 +34,16 @@ RESULTS = {  # DCASE's names, and ours
     "fense": "fense",
     "vocabulary": "vocab",
 }
+
+
+@dataclass(frozen=True)
+class Complexity:
+    learned_parameters: int
+    frozen_parameters: int  # the audio encoder's
+    inference_parameters: int  # both, less the text branch's
+    encoder_macs: int
+    decoder_macs: int  # all that follows the encoder, with the whole search for a caption
+    audio: str  # that the MACs are for
 
 
 def submitted_clips(clips: Sequence[Clip], manifest: Path) -> dict[str, Clip]:
@@ -63,8 +82,43 @@ def output_csv(captioner: Captioner, clips: dict[str, Clip]) -> str:
     return predictions_csv(predictions)
 
 
-def metadata_yaml(captioner: Captioner, label: str, complexity: Complexity, clip: str) -> str:
-    """What a checkpoint cannot know, such as its authors, is left null. MACs are for `clip`."""
+def measure(captioner: Captioner, clips: Sequence[Clip]) -> Complexity:
+    """On the baseline's clip if it is among `clips`, and otherwise on the first at that length.
+
+    `captioner` must be loaded with `accelerate=False`: torch cannot count the faster layers.
+    """
+    encoder, models = captioner.encoder, [one.model for one in captioner.checkpoints]
+    named = [clip for clip in clips if clip.path.name == MACS_CLIP and not encoder.missing([clip])]
+    clip = (named or clips)[0]
+    samples, audio = encoder.read(clip), clip.path.name
+    if encoder.reads_audio and not named:
+        samples = np.resize(samples, round(MACS_SECONDS * encoder.sample_rate))  # looped or cut
+        audio += f" at the length of {MACS_CLIP}, {MACS_SECONDS:.1f} s"
+    frames, encoder_macs = count_macs(lambda: encoder.encode(samples))
+    _, decoder_macs = count_macs(lambda: captioner.generator.generate([frames]))
+    learned, frozen = sum(map(_size, models)), _size(encoder)
+    text_branch = sum(_size(model.text_projection) for model in models if model.text_projection)
+    inference = learned + frozen - text_branch
+    return Complexity(learned, frozen, inference, encoder_macs, decoder_macs, audio)
+
+
+def count_macs(work: Callable[[], Result]) -> tuple[Result, int]:
+    """The multiply-accumulates of matrix products, convolutions and attention."""
+    # The counter does not know the CPU's fused attention kernel.
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        result = work()
+    return result, counter.get_total_flops() // 2
+
+
+def _size(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())
+
+
+def metadata_yaml(
+    captioner: Captioner, label: str, complexity: Complexity, folders: Sequence[Path]
+) -> str:
+    """What neither the models in `folders` nor their runs record, such as authors, is left null."""
+    runs = list(map(_run_of, folders))
     encoder, decoding = captioner.encoder, captioner.generator.decoding
     configs = [checkpoint.config for checkpoint in captioner.checkpoints]
     sources = {source["source"]: source for config in configs for source in config.training_data}
@@ -73,9 +127,9 @@ def metadata_yaml(captioner: Captioner, label: str, complexity: Complexity, clip
     description = {
         "input_sampling_rate": f"{encoder.sample_rate / 1000:g}kHz",
         "acoustic_features": encoder.name,
-        "word_embeddings": "learned",
+        "word_embeddings": ", ".join(dict.fromkeys(map(_word_embeddings, configs))),
         "machine_learning_method": "encoder-decoder",
-        "learning_scheme": "supervised",
+        "learning_scheme": _learning_scheme(runs),
         "ensemble_num_systems": len(configs),
         "word_modelling": "transformer",
         "optimizer": "AdamW",
@@ -108,11 +162,39 @@ def metadata_yaml(captioner: Captioner, label: str, complexity: Complexity, clip
         },
         "results": {"development_testing": _results(captioner, list(sources))},
     }
-    counted = (
-        f"# MACs are for {clip!a}, with {decoding.beams} beams and {decoding.samples} samples: "
-        f"{complexity.encoder_macs:,} in the encoder and {complexity.decoder_macs:,} after it.\n"
-    )
-    return HEADER + counted + str(yaml.safe_dump(metadata, sort_keys=False, allow_unicode=True))
+    comments = [
+        f"{EDITION}. Fill in each null.",
+        f"MACs are for {complexity.audio}, with {decoding.beams} beams and {decoding.samples} "
+        f"samples: {complexity.encoder_macs:,} in the encoder and {complexity.decoder_macs:,} "
+        "after it.",
+    ]
+    if runs[0] and any(metadata["results"]["development_testing"].values()):
+        warnings = read_origin(runs[0] / "predictions.csv").warnings
+        comments += [f"Of the results: {warning}" for warning in warnings]
+    header = "".join(f"# {printable(comment)}\n" for comment in comments)
+    return header + str(yaml.safe_dump(metadata, sort_keys=False, allow_unicode=True))
+
+
+def _word_embeddings(config: Config) -> str:
+    """DCASE asks for the name of any pretrained ones."""
+    if config.decoder:
+        return Path(config.decoder["name"]).name
+    return "BART" if config.vocabulary["bart"] else "learned"
+
+
+def _run_of(model: Path) -> Path | None:
+    """The run whose `model` or `best/step-N` this folder is."""
+    run = model.parent.parent if model.parent.name == "best" else model.parent
+    inside = model.name == "model" or model.parent.name == "best"
+    return run if inside and model.is_dir() and (run / "run.json").exists() else None
+
+
+def _learning_scheme(runs: Sequence[Path | None]) -> str | None:
+    """Self-critical training is reinforcement learning. Only a run's record tells of it."""
+    settings = [read_record(run / "run.json").get("settings", {}) for run in runs if run]
+    if any(each.get("scst", {}).get("epochs") for each in settings):
+        return "reinforcement learning"
+    return "supervised" if all(runs) else None
 
 
 def _results(captioner: Captioner, sources: Sequence[str]) -> dict[str, float | None]:

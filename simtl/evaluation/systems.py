@@ -52,17 +52,17 @@ def save_predictions(path: Path, table: str, scores: Scores, overwrite: bool) ->
 def read_origin(path: Path) -> Origin:
     path = expand(path)
     in_run = path.name in RUN_PREDICTIONS and (path.parent / "run.json").exists()
-    saved = _read_record(_origin_file(path))
+    saved = read_record(_origin_file(path))
     model, warnings = saved.get("model"), saved["warnings"]
     if "predictions" in saved:
         if saved["predictions"] != _digest(read_text(path)):
             warnings.append(f"{path.name} has changed since {_origin_file(path).name} was written")
     elif in_run and path.name == RUN_PREDICTIONS[0]:  # as 0.3.0 and earlier kept them
-        model = _read_record(path.with_name("run.json")).get("scored")
-        warnings = _read_record(path.with_name("scores.json"))["notes"]
+        model = read_record(path.with_name("run.json")).get("scored")
+        warnings = read_record(path.with_name("scores.json"))["notes"]
     elif in_run:
         outcome = f"{path.stem.replace('predictions', 'outcome')}.json"
-        warnings = _read_record(path.with_name(outcome))["notes"]
+        warnings = read_record(path.with_name(outcome))["notes"]
 
     weights = path.parent / "model" / "model.safetensors"
     if in_run and (present := _checksum(weights)):
@@ -152,7 +152,7 @@ def _digest(table: str) -> str:
     return hashlib.sha256(" ".join(table.split()).encode(errors="surrogateescape")).hexdigest()
 
 
-def _read_record(path: Path) -> dict[str, Any]:
+def read_record(path: Path) -> dict[str, Any]:
     """Empty if there is no such file."""
     try:
         record = dict(json.loads(read_text(path))) if path.exists() else {}

@@ -4,7 +4,7 @@ import io
 import json
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import islice
 from operator import or_
@@ -16,10 +16,12 @@ from simtl.data.seen import Seen
 from simtl.encoders import EXTRA_CAPTION_DATA, HEARD_AUDIOCAPS, FeatureCache
 from simtl.errors import SimtlError, some_of
 from simtl.evaluation import systems
+from simtl.evaluation.retrieval import embed_clips
 from simtl.files import save_text
 from simtl.manifest import SPLITS, Clip, read_manifest, write_predictions
 from simtl.manifest.columns import ClipTable
 from simtl.metrics import Scores, Yardstick, evaluate, yardsticks
+from simtl.metrics.measure import Measure
 from simtl.progress import track
 
 YOUTUBE_ID = re.compile(r"[\w-]{11}")
@@ -34,6 +36,7 @@ class Report:
     listed: int  # clips asked for, with or without usable audio
     notes: list[str]  # all that a reader must know: the scores' warnings, and what was left out
     errors: list[SimtlError]  # files that are there but cannot be used
+    retrieval: dict[str, dict[str, Measure]] = field(default_factory=dict)  # if it was asked for
 
     @property
     def predictions(self) -> list[tuple[str, str]]:
@@ -56,6 +59,7 @@ def score_manifest(
     metrics: Sequence[str] | None = None,
     clip_column: str | None = None,
     caption_column: str | None = None,
+    retrieval: bool = False,
 ) -> Report:
     """Where the manifest has no splits, a test clip is one that training did not use."""
     clips, notes = read_manifest(manifest, clip_column, caption_column, need_captions=True), []
@@ -77,8 +81,11 @@ def score_manifest(
             notes.append(f"left out {others} clips that are not {split} clips to this model")
     if bare := [clip.name for clip in chosen if not clip.captions]:
         raise SimtlError(f"{manifest} has no caption for {some_of(bare)}: use `simtl caption`")
+    if retrieval:
+        captioner.text_encoder  # noqa: B018 (a model with none is refused before the work)
     report = score_clips(captioner, chosen, metrics)
-    return replace(report, notes=notes + report.notes)
+    measures = embed_clips(captioner, report.clips).retrieval() if retrieval else {}
+    return replace(report, notes=notes + report.notes, retrieval=measures)
 
 
 def score_clips(
@@ -112,7 +119,7 @@ def caption_cached(generator: Generator, cache: FeatureCache, clips: Iterable[Cl
     frames = (cache.get(clip) for clip in clips)
     captions: list[str] = []
     while batch := list(islice(frames, generator.batch_size)):
-        captions += [found[0][0] for found in generator.generate(batch)]
+        captions += [ranked[0][0] for ranked in generator.generate(batch)]
     return captions
 
 

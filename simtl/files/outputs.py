@@ -109,11 +109,6 @@ def check_output(path: PathLike, overwrite: bool, option: str = "-o") -> Path:
     return path
 
 
-def refuse_as_output(output: Path, inputs: Iterable[PathLike], option: str = "-o") -> None:
-    protect(map(expand, inputs))
-    check_output(output, True, option)
-
-
 @contextmanager
 def write_output(path: Path, overwrite: bool) -> Iterator[Path]:
     """`atomic` for a user's output, which may have appeared since `check_output`."""

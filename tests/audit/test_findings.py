@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from simtl.audit.domains import Prior, Score
 from simtl.audit.effects import ChangedClip, Effect
 from simtl.audit.findings import draw_findings
 from simtl.audit.interventions import INTERVENTIONS
 from simtl.audit.results import Audit, Trial
+from simtl.audit.shift import Prior, Score
 from simtl.audit.shortcuts import Accuracy, Shortcut
 
 TRIAL = Trial("model", "CIDEr-D", "the test split", Score(40, 40, 0.51, None, None), [], [])

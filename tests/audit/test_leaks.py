@@ -92,6 +92,27 @@ def test_each_pair_gets_its_plainest_kind_and_silence_is_no_copy(tmp_path):
     ]
 
 
+def test_nothing_is_cleared_on_audio_that_could_not_be_read(tmp_path):
+    waves, splits = list(map(noise, range(4))), ["train", "train", "test", "test"]
+    assert [f.level for f in audited(tmp_path, waves, split=splits).findings] == ["clear"]
+    (tmp_path / "2.wav").write_text("not audio")
+    (tmp_path / "3.wav").unlink()
+    [finding] = audit(tmp_path / "clips.csv").findings
+    assert finding.level == "inconclusive"
+    assert finding.title == "No leak was found across splits, but 2 clips could not be read"
+
+
+def test_a_shared_group_is_a_leak_without_its_audio(tmp_path):
+    audited(tmp_path, [noise(0), noise(1)], split=["train", "test"], group="aa")
+    (tmp_path / "1.wav").unlink()
+    assert audit(tmp_path / "clips.csv").leaks == [("0.wav", "1.wav")]
+
+
+def test_clips_of_one_group_and_split_are_not_cleared(tmp_path):
+    [finding] = audited(tmp_path, [noise(0), noise(0)], group="aa").findings
+    assert finding.level == "inconclusive"
+
+
 def test_one_large_group_gives_a_list_and_not_a_square(tmp_path):
     waves = [noise(seed, 0.1) for seed in range(60)]
     result = audited(tmp_path, waves, split=["train", "test"] * 30, group="g" * 60)

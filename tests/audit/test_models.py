@@ -112,13 +112,33 @@ def test_too_few_groups_do_not_clear_a_model(tmp_path):
     assert "clear" not in [f.level for f in findings if f.topic in ("interventions", "shift")]
 
 
-def test_copies_of_training_audio_are_named_from_the_models_own_record(tmp_path):
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_every_copy_of_training_audio_is_named_under_leaks(tmp_path, elsewhere):
     rule, manifest = ChannelRule(), write_clips(tmp_path, CONFOUNDED[:6])
-    rule.seen = Seen().adding(AudioEncoder(), read_manifest(manifest)[:1])
-    wave = read_audio(tmp_path / "0.wav", RATE)
-    write_audio(tmp_path / "0.wav", round_trip(wave, RATE, "libmp3lame", 32, RATE), RATE)
-    result = audit(manifest, rule, clips=0)
-    assert (result.model.copies, result.findings[0].level) == (["0.wav"], "fault")
+    copies = read_manifest(manifest)[:5]
+    rule.seen = Seen().adding(AudioEncoder(), copies)
+    for clip in copies:
+        wave = read_audio(clip.path, RATE)
+        write_audio(clip.path, round_trip(wave, RATE, "libmp3lame", 32, RATE), RATE)
+    if elsewhere:
+        result = audit(
+            write_clips(tmp_path / "new", CONFOUNDED[:4]), rule, against=[manifest], clips=0
+        )
+    else:
+        result = audit(manifest, rule, clips=0)
+    names = [clip.key if elsewhere else clip.name for clip in copies]
+    [finding] = [finding for finding in result.findings if finding.topic == "leaks"]
+    assert (result.model.copies, finding.level) == (names, "fault")
+    page = report_html(result)
+    leaks = page[page.index('id="leaks"') : page.index('id="shortcuts"')]
+    assert all(name in leaks and name in finding.measured for name in names)
+    assert "<b>5</b> leaks" in page
+
+
+def test_a_model_with_no_record_of_its_audio_is_not_cleared(tmp_path):
+    findings = audit(write_clips(tmp_path, CONFOUNDED[:4]), ChannelRule(), clips=0).findings
+    [finding] = [finding for finding in findings if "could not be sought" in finding.title]
+    assert finding.level == "inconclusive"
 
 
 @pytest.mark.parametrize(("new", "tested", "warned"), [(4, 4, False), (0, 2, True)])

@@ -86,6 +86,17 @@ def test_predictions_carry_their_model_and_warnings(score, clips, cli, toy_model
     assert "p.csv has changed since" in scored_again()["warnings"][-1]
 
 
+def test_retrieval_finds_each_kind_of_sound_by_its_caption(score, clips, cli, toy_model, tmp_path):
+    _, report = score(clips[-6::2], "--retrieval")  # one clip of each kind, with two captions
+    to_audio, to_text = report["retrieval"]["text_to_audio"], report["retrieval"]["audio_to_text"]
+    assert (to_audio["r1"], to_audio["map10"], to_text["r1"], to_text["r5"]) == (1, 1, 0.5, 1)
+    out = cli(
+        "test", "--model", toy_model, tmp_path / "m.csv", "--retrieval", "--metrics=cider"
+    ).out
+    assert "R@1 1.0000 1.0000 to 1.0000 0.5000" in " ".join(out.split())
+    assert "give --model once" in score(clips, "--retrieval", "--model", toy_model)[0].err
+
+
 def test_an_absent_split_is_named(score, clips):
     result, _ = score(clips[:12])
     assert result.status == 1

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 
 from simtl.encoders import load_audio_encoder
-from simtl.evaluation.complexity import count_macs
+from simtl.evaluation.submission import count_macs
 from simtl.hardware import choose_hardware
 
 
