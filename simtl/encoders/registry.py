@@ -11,7 +11,7 @@ from simtl.encoders.layers import LayerChoice, LayeredEncoder, choose_layer, fix
 from simtl.encoders.text import TextEncoder
 from simtl.encoders.weights import RANDOM
 from simtl.errors import SimtlError
-from simtl.files import expand
+from simtl.files import expand, protect
 from simtl.hardware import Hardware
 
 Encoder = TypeVar("Encoder", bound=AudioEncoder | TextEncoder)
@@ -95,6 +95,7 @@ def load_audio_encoder(
                 f"the encoders {', '.join(names)} were given {len(given)} {kind}: "
                 f"give a list of {len(names)}, with null for the usual"
             )
+    protect(expand(file) for file in files if file)
     parts = [_open(*each) for each in zip(names, files, layers, strict=True)]
     return fuse([ready_encoder(part, hardware, accelerate) for part in parts])
 

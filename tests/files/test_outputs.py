@@ -36,6 +36,7 @@ def folder(tmp_path, monkeypatch):
         "test --model captioner m.csv -o a.wav",  # listed, though not in the tested split
         "test --model captioner m.csv -o link.csv",
         "test --model captioner m.csv -o captioner/model.safetensors",
+        "caption a.wav --encoder-weights m.json -o m.json",
         "average captioner captioner -o captioner",
         "caption --model captioner a.wav -o captioner/config.json",
         "caption --model captioner . -o b.wav",
