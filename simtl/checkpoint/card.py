@@ -10,6 +10,11 @@ from simtl.encoders.hub import HUB_ID
 from simtl.metrics import METRICS
 
 SPLITS = {"test": "Test", "val": "Validation"}
+LICENCE_FILE = "LICENSE"  # the hub links to a licence of its own only under this name
+LICENCE = """\
+This model has no licence of its own. The terms of its training data, and of the pretrained models
+that README.md names, apply to it. Clotho and AudioCaps allow research use only.
+"""
 
 
 def model_card(config: Config, parameters: Mapping[str, int] | None = None) -> str:
@@ -83,6 +88,8 @@ given as `other`. Clotho and AudioCaps allow research use only.
 def _metadata(config: Config) -> dict[str, Any]:
     metadata: dict[str, Any] = {
         "license": "other",
+        "license_name": "terms-of-its-data-and-models",
+        "license_link": LICENCE_FILE,
         "library_name": "simtl",
         "pipeline_tag": "audio-text-to-text",
         "tags": ["audio-captioning"],

@@ -6,11 +6,15 @@ from typing import Any
 
 import torch
 from tokenizers import Tokenizer
+from torch import Tensor
 
 from simtl.encoders.hub import WEIGHT_FILES, from_pretrained, model_file, read_hub_config
 from simtl.encoders.weights import load_strictly, read_tensors
 from simtl.errors import SimtlError
 from simtl.model import Bart, BartConfig, TransformersDecoder, Vocabulary
+from simtl.model.decoder import same_logits, trial_logits
+
+ADVICE = "choose another decoder, such as google/flan-t5-small or openai-community/gpt2"
 
 
 def bart_shape(source: str) -> BartConfig | None:
@@ -41,10 +45,13 @@ def load_bart(source: str, shape: BartConfig, dropout: float = 0.0) -> tuple[Bar
         weights["lm_head.weight" if tied else name.removeprefix("model.")] = tensor
     weights.pop("final_logits_bias", None)  # never trained
     vocabulary = Vocabulary(Tokenizer.from_file(str(model_file(source, "tokenizer.json"))))
+    unmapped = {name: tensor.float().clone() for name, tensor in weights.items()}
+    table = unmapped.get("lm_head.weight")
+    if table is not None and _lacks_rows(source, vocabulary, len(table)):
+        unmapped["lm_head.weight"] = _with_mean_rows(table, vocabulary.size)
     with torch.device("meta"):
         bart = Bart(shape, vocabulary.size, dropout)
-    own = {name: tensor.float().clone() for name, tensor in weights.items()}  # not mapped
-    load_strictly(bart, own, Path(source), "BART")
+    load_strictly(bart, unmapped, Path(source), "BART")
     return bart, vocabulary
 
 
@@ -57,17 +64,59 @@ def load_decoder(source: str, width: int) -> tuple[TransformersDecoder, Vocabula
     masked = any(name.endswith("ForMaskedLM") for name in config.architectures or ())
     if masked or type(config) not in _auto_class(config)._model_mapping:
         raise SimtlError(
-            f"{source} is a {config.model_type} model, which does not write text: choose an "
-            "encoder-decoder or causal one, such as google/flan-t5-small or openai-community/gpt2"
+            f"{source} is a {config.model_type} model, which does not write text: {ADVICE}"
         )
     model = from_pretrained(_auto_class(config), source, dtype="float32")
     tokenizer = from_pretrained(AutoTokenizer, source)
     if (end := tokenizer.eos_token_id) is None:
-        raise SimtlError(f"{source} has no token that ends a text: choose another decoder")
-    start = config.decoder_start_token_id if config.is_encoder_decoder else tokenizer.bos_token_id
-    vocabulary = Vocabulary(tokenizer.backend_tokenizer, [end if start is None else start], end)
+        raise SimtlError(f"{source} has no token that ends a text: {ADVICE}")
+    starts = [tokenizer.bos_token_id, end]
+    if config.is_encoder_decoder:
+        places = config, model.generation_config, config.get_text_config(decoder=True)
+        names = "decoder_start_token_id", "bos_token_id"
+        starts[:0] = [getattr(place, name, None) for name in names for place in places]
+    start = next(token for token in starts if token is not None)
+    vocabulary = Vocabulary(tokenizer.backend_tokenizer, [start], end)
+    if _lacks_rows(source, vocabulary, rows := len(model.get_input_embeddings().weight)):
+        model.resize_token_embeddings(vocabulary.size, mean_resizing=False)
+        for layer in (model.get_input_embeddings(), model.get_output_embeddings()):
+            layer.weight.data = _with_mean_rows(layer.weight.data[:rows], vocabulary.size)
     decoder = TransformersDecoder(model, width, vocabulary.size)
-    return decoder, vocabulary, json.loads(model.config.to_json_string())
+    _check_steps(source, decoder, width, vocabulary)
+    return decoder, vocabulary, json.loads(json.dumps(model.config.to_diff_dict()))
+
+
+def _lacks_rows(source: str, vocabulary: Vocabulary, rows: int) -> bool:
+    """Some tokenizers add a mark that has no embedding: Gemma 3's image, bart-large-cnn's mask."""
+    rowless = set(range(rows, vocabulary.size))
+    if rowless - set(vocabulary.tokenizer.get_added_tokens_decoder()):
+        raise SimtlError(
+            f"{source} has embeddings for {rows:,} tokens, but its tokenizer has "
+            f"{vocabulary.size:,}: give it the tokenizer that it was trained with"
+        )
+    return bool(rowless)
+
+
+def _with_mean_rows(table: Tensor, rows: int) -> Tensor:
+    """A mean row gets the mean logit, which takes next to no probability from the others."""
+    return torch.cat([table, table.mean(0).expand(rows - len(table), -1)])
+
+
+def _check_steps(
+    source: str, decoder: TransformersDecoder, width: int, vocabulary: Vocabulary
+) -> None:
+    """Training is by teacher forcing and captioning by cached steps, so the two must agree."""
+    tokens = [*vocabulary.prompt, *vocabulary.encode("a dog barks and a siren wails")[:5]]
+    try:
+        forced, stepped = trial_logits(decoder, width, tokens)
+    except Exception as error:  # each architecture has errors of its own
+        cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+        raise SimtlError(f"{source} cannot write after audio ({cause}): {ADVICE}") from error
+    if not same_logits(forced, stepped):
+        raise SimtlError(
+            f"{source} gives other logits step by step than by teacher forcing, so it would not "
+            f"caption as it was trained: {ADVICE}"
+        )
 
 
 def build_language_model(settings: dict[str, Any]) -> Any:

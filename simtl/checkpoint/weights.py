@@ -32,11 +32,12 @@ def save_weights(tensors: Mapping[str, Tensor], path: Path) -> None:
 def read_weights(path: Path) -> dict[str, Tensor]:
     """Raises ValueError for damage. A file is checked once, and again whenever it changes."""
     with safe_open(path, "pt") as file:
-        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        # Copies: a tensor would keep the file mapped, and Windows replaces no mapped file.
+        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         record = _record(file)
     if record:
-        [found] = cached_per_file("weights", [path], lambda _: digest(tensors))
-        if found != record["sha256"]:
+        [checksum] = cached_per_file("weights", [path], lambda _: digest(tensors))
+        if checksum != record["sha256"]:
             raise ValueError(f"{path.name} does not match its checksum")
     return tensors | {name: tensors[owner] for name, owner in record.get("tied", {}).items()}
 

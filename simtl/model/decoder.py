@@ -2,6 +2,7 @@
 
 from typing import Any, Protocol
 
+import torch
 from torch import Tensor, nn
 
 
@@ -29,3 +30,26 @@ class Decoder(nn.Module):
     def step(self, tokens: Tensor, kv_cache: Any) -> Tensor:
         """Read the prompt, or later one token a row. Return the next logits, (rows, vocabulary)."""
         raise NotImplementedError
+
+
+@torch.no_grad()
+def trial_logits(decoder: Decoder, width: int, tokens: list[int]) -> tuple[Tensor, Tensor]:
+    """The logits of `tokens` after two made-up clips: by teacher forcing, and step by step."""
+    device = next(decoder.parameters()).device
+    memory = torch.randn(2, 8, width, generator=torch.Generator().manual_seed(0)).to(device)
+    rows = torch.tensor([tokens, tokens], device=device)
+    training = {module: module.training for module in decoder.modules()}
+    cache = decoder.eval().start(memory)
+    steps = [decoder.step(rows[:, :1], cache).flip(0)]
+    swapped = torch.tensor([1, 0], device=device)
+    cache.select(swapped, swapped)  # as a beam search moves its rows
+    steps += [decoder.step(column, cache) for column in rows[:, 1:].split(1, 1)]
+    forced = decoder(memory.flip(0), rows)
+    for module, mode in training.items():
+        module.training = mode
+    return forced, torch.stack(steps, 1)
+
+
+def same_logits(first: Tensor, second: Tensor) -> bool:
+    """Up to rounding, which leaves less than a ten-thousandth of their spread."""
+    return bool((first - second).abs().max() <= 1e-3 * first.std())

@@ -1,6 +1,6 @@
-"""Any of transformers' encoder-decoder or causal language models, as the decoder."""
+"""One of transformers' encoder-decoder or causal language models, as the decoder."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -8,15 +8,19 @@ from torch import Tensor, nn
 
 from simtl.model.decoder import Decoder
 
+# By model and release. A model takes its cache back under the name that its output gave it.
+CACHE_NAMES = ("cache", "past_key_values", "cache_params")
+
 
 @dataclass
 class TransformersCache:
     audio: Tensor  # (rows, steps, the language model's width)
-    past: Any = None  # transformers' own cache
+    past: dict[str, Any] = field(default_factory=dict)  # transformers' cache, under its name
 
     def select(self, rows: Tensor, clips: Tensor | None = None) -> None:
         self.audio = self.audio[rows]
-        self.past.reorder_cache(rows)
+        for cache in self.past.values():
+            cache.reorder_cache(rows)
 
 
 class TransformersDecoder(Decoder):
@@ -47,12 +51,15 @@ class TransformersDecoder(Decoder):
     def _logits(self, tokens: Tensor, kv_cache: TransformersCache, use_cache: bool) -> Tensor:
         inputs: dict[str, Any] = {"input_ids": tokens}
         if self.language_model.config.is_encoder_decoder:
-            inputs = {"encoder_outputs": (kv_cache.audio,), "decoder_input_ids": tokens}
-        elif kv_cache.past is None:
+            from transformers.modeling_outputs import BaseModelOutput
+
+            encoded: Any = kv_cache.audio
+            inputs = {"encoder_outputs": BaseModelOutput(encoded), "decoder_input_ids": tokens}
+        elif not kv_cache.past:
             embedded = self.language_model.get_input_embeddings()(tokens)
             inputs = {"inputs_embeds": torch.cat([kv_cache.audio, embedded], 1)}
-        output = self.language_model(**inputs, past_key_values=kv_cache.past, use_cache=use_cache)
-        kv_cache.past = output.past_key_values
+        output = self.language_model(**inputs, **kv_cache.past, use_cache=use_cache)
+        kv_cache.past = {name: cache for name, cache in output.items() if name in CACHE_NAMES}
         # Some models have more rows in their table than their tokenizer has tokens.
         logits: Tensor = output.logits[:, -tokens.shape[1] :, : self.vocabulary]
         return logits
