@@ -50,7 +50,7 @@ def _merges(adapted: Decoder, plain: Decoder, width: int, size: float) -> bool:
     generator, tokens = torch.Generator().manual_seed(0), [4, 3, 2, 1, 0]
     try:
         for parameter in zeros:
-            parameter += size * torch.randn(parameter.shape, generator=generator).to(parameter)
+            parameter.copy_(size * torch.randn(parameter.shape, generator=generator))
         plain.load_state_dict(merged_weights(adapted), assign=True)
         trials = (trial_logits(decoder, width, tokens) for decoder in (plain, adapted))
         return all(map(same_logits, *trials))
