@@ -10,6 +10,7 @@ import typer
 
 from simtl.cli.ablate import ablate
 from simtl.cli.audit import audit
+from simtl.cli.cache import cache
 from simtl.cli.caption import caption
 from simtl.cli.check import check
 from simtl.cli.compare import compare
@@ -49,6 +50,7 @@ app.command()(check)
 app.command()(probe)
 app.command()(label)
 app.command()(audit)
+app.command()(cache)
 app.command()(doctor)
 app.add_typer(data, name="data")
 

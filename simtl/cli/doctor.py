@@ -73,9 +73,7 @@ def _caches() -> Iterator[tuple[str, str]]:
     from simtl.metrics.files import scoring_folder
 
     yield "Scoring files", _describe(scoring_folder())
-    yield "Cache", _describe(cache_dir())
-    for folder in sorted(cache_dir().glob("*/")):
-        yield f"  {folder.name}", _size(folder)
+    yield "Cache", f"{_describe(cache_dir())} (`simtl cache` lists it by kind)"
     yield "Hugging Face", _describe(Path(HF_HUB_CACHE))
     for folder in sorted(Path(HF_HUB_CACHE).glob("models--*")):
         yield "", folder.name.removeprefix("models--").replace("--", "/")
@@ -87,8 +85,9 @@ def _describe(folder: Path) -> str:
 
 
 def _size(folder: Path) -> str:
-    files = (path for path in folder.rglob("*") if path.is_file() and not path.is_symlink())
-    return f"{sum(path.stat().st_size for path in files) / 1e6:,.0f} MB"
+    from simtl.files.pruning import disk_usage
+
+    return f"{disk_usage(folder)[1] / 1e6:,.0f} MB"
 
 
 def _verify() -> bool:

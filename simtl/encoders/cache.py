@@ -40,6 +40,7 @@ class FeatureCache:
             results = ((clip, attempt(self.encoder.read, clip)) for clip in clips)
             return {clip: error for clip, error in results if isinstance(error, SimtlError)}
         views = views if self.encoder.augments else [0]
+        self.store.disk.sync()
         bad: dict[Given, SimtlError] = {}
         to_do: dict[Given, str] = {}
         for clip, digest in zip(clips, self.encoder.digests(clips), strict=True):
@@ -57,6 +58,7 @@ class FeatureCache:
         for clip, error in zip(to_do, done, strict=True) if to_do else ():
             if error:
                 bad[clip] = error
+        self.store.disk.sync()
         return bad
 
     def get(self, clip: Clip | Path, view: int = 0) -> Frames:

@@ -19,10 +19,17 @@ class NotCached(LookupError):
 
 
 class FrameStore:
-    def __init__(self, fingerprint: str, width: int, hardware: Hardware, accelerated: bool) -> None:
+    def __init__(
+        self,
+        fingerprint: str,
+        width: int,
+        hardware: Hardware,
+        accelerated: bool,
+        kind: str = "features",
+    ) -> None:
         self.width, self.dtype = width, hardware.dtype
         how = [hardware.device.type, hardware.precision, accelerated]
-        self.disk = Store("features", [VERSION, fingerprint, width, *how])
+        self.disk = Store(kind, [VERSION, fingerprint, width, *how])
         self.memory: dict[str, bytes] = {}
         self.room = MOST_IN_MEMORY
 
@@ -30,10 +37,10 @@ class FrameStore:
         return key in self.memory or key in self.disk
 
     def get(self, key: str) -> Frames:
-        stored = self.memory.get(key) or self.disk.get(key)
-        if not stored:
+        data = bytearray(self.memory[key]) if key in self.memory else self.disk.buffer(key)
+        if not data:
             raise NotCached(key)
-        data, rows = bytearray(stored), len(stored) // (4 + self.width * self.dtype.itemsize)
+        rows = len(data) // (4 + self.width * self.dtype.itemsize)
         times = torch.frombuffer(data, dtype=torch.float32, count=rows)
         values = torch.frombuffer(data, dtype=self.dtype, offset=times.nbytes)
         return Frames(values.view(rows, self.width).float(), times)

@@ -99,7 +99,11 @@ class TextCache:
     def __init__(self, encoder: TextEncoder) -> None:
         self.encoder = encoder
         self.store = FrameStore(
-            encoder.fingerprint, encoder.width, encoder.hardware, encoder.accelerated
+            encoder.fingerprint,
+            encoder.width,
+            encoder.hardware,
+            encoder.accelerated,
+            "text-features",
         )
 
     def fill(self, captions: Iterable[str]) -> None:

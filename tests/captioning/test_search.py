@@ -61,8 +61,8 @@ def test_a_second_query_encodes_only_what_has_changed(captioner, folder, heard):
 
 def test_a_damaged_index_is_made_again(captioner, folder, tmp_path):
     first = captioner.search(folder, "loud static is hissing")
-    for entry in (tmp_path / "cache" / "search").glob("*/*/*"):
-        entry.write_bytes(entry.read_bytes()[:-4] + b"\x7f" * 4)
+    for entry in (tmp_path / "cache" / "search").glob("*/*.pack"):
+        entry.write_bytes(b"\x7f" * 40 + entry.read_bytes()[40:])
     assert captioner.search(folder, "loud static is hissing") == first
 
 

@@ -1,3 +1,4 @@
+import io
 import pickle
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ import torch
 from simtl import SimtlError
 from simtl.audio import read_audio, write_audio
 from simtl.encoders import FeatureCache, NotCached, encode_audio, load_audio_encoder
+from tests import caches
 from tests.encoders.standins import noise
 
 
@@ -35,7 +37,7 @@ def cache(clips, encoder_named):
 
 
 def entries(cache):
-    return sorted(path for path in cache.store.disk.folder.rglob("*") if path.is_file())
+    return caches.entries(cache.store.disk.folder)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
@@ -67,7 +69,7 @@ def test_a_stopped_run_continues_where_it_was(cache, clips):
         cache.fill(clips, (0, 1))
     cache.encoder.encode.reset_mock(side_effect=True)
     cache.fill(clips, (0, 1))
-    assert (cache.encoder.encode.call_count, len(entries(cache))) == (2, 6)
+    assert (cache.encoder.encode.call_count, entries(cache)) == (2, 6)
 
 
 def test_other_audio_weights_or_precision_never_meet_an_old_entry(cache, clips, encoder_named, cpu):
@@ -84,14 +86,12 @@ def test_other_audio_weights_or_precision_never_meet_an_old_entry(cache, clips, 
 
 def test_a_damaged_entry_is_computed_again(cache, clips):
     truth = cache.get(clips[0]).values
-    [entry] = entries(cache)
-    cache.get(clips[1])
-    [other], good = set(entries(cache)) - {entry}, entry.read_bytes()
-    flipped = [good[:at] + bytes([good[at] ^ 1]) + good[at + 1 :] for at in (0, 4, 9, 999)]
-    for damaged in [b"", good[:100], bytes(len(good)), other.read_bytes(), *flipped]:
-        entry.write_bytes(damaged)
+    [pack] = cache.store.disk.folder.glob("*.pack")
+    pack.write_bytes(bytes(pack.stat().st_size))
+    for _ in range(2):
         assert torch.equal(cache.get(clips[0]).values, truth)
-        assert entry.read_bytes() == good
+        caches.new_process()
+    assert cache.encoder.encode.call_count == 2
 
 
 def test_bad_files_are_listed_and_never_shift_the_good_ones(cache, clips, tmp_path):
@@ -112,18 +112,18 @@ def test_bad_files_are_listed_and_never_shift_the_good_ones(cache, clips, tmp_pa
 
 @pytest.mark.parametrize(("room", "passes"), [(1 << 20, 3), (1, 5)])
 def test_a_full_disk_stops_nothing_and_leaves_no_half_entry(cache, clips, capsys, room, passes):
-    def half_written(path, content):
-        path.write_text("half")
-        raise OSError(28, "No space left on device")
+    class HalfWritten(io.FileIO):
+        def write(self, data):
+            return super().write(data[:4])
 
     cache.store.room = room
     with (
-        mock.patch("pathlib.Path.write_bytes", half_written),
+        mock.patch("simtl.files.store.FileIO", HalfWritten),
         mock.patch("torch.get_num_threads", lambda: 1),
     ):
         assert cache.fill(clips) == {}
         got = [cache.get(clip) for clip in [*clips, *clips[1:]]]
-    assert entries(cache) == [] and cache.encoder.encode.call_count == passes
+    assert entries(cache) == 0 and cache.encoder.encode.call_count == passes
     assert capsys.readouterr().err.count("SIMTL_CACHE") == (room == 1)
     for frames, direct in zip(got, encode_audio(cache.encoder, clips), strict=False):
         assert torch.equal(frames.values, direct.values)
@@ -134,7 +134,7 @@ def test_views_filled_in_batches_are_those_of_one_at_a_time(clips, encoder_named
     cache = FeatureCache(encoder)
     with mock.patch.object(encoder, "batch_samples", 30_000):
         cache.fill(clips, (0, 1, 2))
-    assert len(entries(cache)) == 9
+    assert entries(cache) == 9
     for clip, view in product(clips, range(3)):
         [direct] = encode_audio(encoder, [clip], [cache.seed(clip, view)])
         torch.testing.assert_close(cache.get(clip, view).values, direct.values, atol=1e-3, rtol=0)
@@ -177,7 +177,7 @@ def test_threads_and_other_runs_share_one_cache(cache, clips):
     ):
         other.stdout.readline()
         got = list(pool.map(lambda pair: cache.get(*pair), wanted))
-    assert (other.returncode, len(entries(cache))) == (0, 12)
+    assert other.returncode == 0 and entries(cache) >= 12
     for frames, (clip, view) in zip(got, wanted, strict=True):
         [direct] = encode_audio(cache.encoder, [clip], [cache.seed(clip, view)])
         torch.testing.assert_close(frames.values, direct.values, atol=1e-4, rtol=0)

@@ -93,6 +93,6 @@ def test_captions_are_encoded_once_and_again_only_if_damaged(minilm, tmp_path, m
         TextCache(minilm).fill(["rain"])
         assert torch.equal(cache.get("a dog barks"), truth)
     assert torch.equal(pickle.loads(pickle.dumps(cache.reader()))("a dog barks"), truth)
-    for entry in cache.store.disk.folder.glob("*/*"):
-        entry.write_bytes(entry.read_bytes()[:-1] + b"?" * 5)
+    for entry in cache.store.disk.folder.glob("*.pack"):
+        entry.write_bytes(b"?" * entry.stat().st_size)
     assert torch.equal(cache.get("a dog barks"), truth)

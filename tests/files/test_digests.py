@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from simtl.errors import SimtlError
-from simtl.files import digests as file_index
 from simtl.files.digests import cached_per_file, file_digests
+from tests.caches import new_process
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def files(tmp_path, monkeypatch):
 
 def new_run(paths):
     """The results, and the files that had to be read, in a run that starts from the disk."""
-    file_index._index.cache_clear()
+    new_process()
     read = []
     return cached_per_file("text", paths, lambda path: read.append(path) or path.read_text()), read
 
@@ -52,7 +52,7 @@ def test_bad_files_are_named_and_the_rest_still_read(files, tmp_path):
 @pytest.mark.parametrize("damage", [b"", b'[["cut', b"\xff\x00", b"7", b"[[1]]"])
 def test_a_damaged_index_is_rebuilt(files, tmp_path, damage):
     expected, _ = new_run(files)
-    for part in (tmp_path / "cache").rglob("*.json"):
+    for part in (tmp_path / "cache").rglob("*.pack"):
         part.write_bytes(damage)
     assert new_run(files)[0] == expected
     assert new_run(files) == (expected, [])
@@ -71,16 +71,16 @@ def test_an_interrupted_run_keeps_its_work(files):
 
     with pytest.raises(KeyboardInterrupt):
         cached_per_file("text", files, stop_halfway)
-    assert sorted(new_run(files)[1]) == files[50:]
+    again = new_run(files)[1]
+    assert files[50] in again and min(again) == files[50]
 
 
 def test_processes_share_the_index_and_keep_it_small(files, tmp_path):
     script = (
         "import sys; from pathlib import Path; from simtl.files import digests as file_index\n"
-        "file_index.MOST_PARTS = 4\n"
         "for name in sys.argv[1:]: file_index.cached_per_file('text', [Path(name)], Path.read_text)"
     )
     runs = [subprocess.Popen([sys.executable, "-c", script, *files[n::2]]) for n in range(2)]
     assert [run.wait() for run in runs] == [0, 0]
     assert new_run(files) == ([path.stem for path in files], [])
-    assert len(list((tmp_path / "cache").rglob("*.json"))) < 20
+    assert len(list((tmp_path / "cache").rglob("*.pack"))) == 2

@@ -67,7 +67,7 @@ def test_only_usable_paraphrases_are_kept_and_the_references_part_is_cached(smal
         return paraphrases.needed_paraphrases(small_table, [candidate], ["many dogs"])
 
     assert needed("a lot of dogs") == b"1\na lot of\nmany\n1\nmany\na lot of\n"
-    [entry] = cache_dir().glob("references/*/*/*")
+    [entry] = cache_dir().glob("references/*/*.pack")
     entry.write_bytes(entry.read_bytes().replace(b"plenty", b"plentx"))
     assert needed("plenty") == b"1\nmany\nplenty\n"
     small_table.unlink()
