@@ -19,7 +19,7 @@ import torch
 from simtl.encoders import load_audio_encoder
 from simtl.hardware import choose_hardware
 
-NAMES = ("htsat", "clap", "cnn14", "convnext", "whisper", "wav2vec2", "hubert")
+NAMES = ("efficientat", "efficientat-mn10", "htsat", "cnn14", "convnext", "whisper", "wav2vec2")
 MODES = {"plain": "fp32", "fp32": "fp32", "bf16": "bf16", "int8": "int8"}
 
 

@@ -9,7 +9,7 @@ from recipes.heads import save_head, train_whisper_head
 from simtl.checkpoint import EncoderRecord, read_config
 from simtl.encoders import load_audio_encoder
 from simtl.encoders.tags import BUILT_IN
-from simtl.encoders.whisper_tags import HEAD
+from simtl.encoders.whisper import HEAD
 from simtl.files import save_text
 from simtl.hardware import choose_hardware
 

@@ -12,7 +12,7 @@ from recipes.audiocaps import training_labels
 from recipes.listening import Response, responses
 from recipes.sounds import CHILD, FEMALE, MALE, MUSIC, SPEECH, yamnet
 from simtl.encoders import resample_steps
-from simtl.encoders.whisper_tags import Head
+from simtl.encoders.whisper import Head
 from simtl.progress import track
 
 CROP, CROPS = 8, 64  # frames in a row of a batch, and rows

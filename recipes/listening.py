@@ -11,7 +11,7 @@ from torch import Tensor
 from recipes.mixtures import Mixer, Mixture, activity
 from recipes.sounds import Sound, kept, read_sounds, training_sounds, waves, yamnet
 from simtl.encoders.labels import audioset_classes
-from simtl.encoders.whisper_tags import WhisperStatistics
+from simtl.encoders.whisper import WhisperStatistics
 from simtl.hardware import choose_hardware
 from simtl.progress import track
 

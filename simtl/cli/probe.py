@@ -1,6 +1,7 @@
 """`simtl probe`: what an encoder or a front end hears, measured by classification."""
 
 import json
+import re
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -28,7 +29,12 @@ def _names(help_text: str, flag: str) -> Any:
 def probe(
     manifest: Annotated[Path, typer.Argument(help=MANIFEST_HELP)],
     encoders: Annotated[
-        Names, _names("Frozen encoders, such as whisper-tiny.", "--encoder")
+        Names,
+        _names("Frozen encoders: names, hub ids or folders. [A,B] fuses two.", "--encoder"),
+    ] = None,
+    layers: Annotated[
+        Names,
+        _names("The encoders' layers to compare: numbers, or mix for all.", "--encoder-layer"),
     ] = None,
     poolings: Annotated[
         Names,
@@ -98,7 +104,8 @@ def probe(
     settings = ProbeSettings.from_dict(shared | values | parse_overrides(own))
 
     encoders = _listed(encoders) or ([LOG_MEL] if poolings else [])
-    recipes = encoder_recipes(encoders, _listed(poolings), encoder_weights)
+    chosen: list[Any] = [int(x) if re.fullmatch(r"-?\d+", x) else x for x in _listed(layers)]
+    recipes = encoder_recipes(encoders, _listed(poolings), encoder_weights, chosen)
     if "tensor" in methods:
         recipes += encoder_recipes([SPECTRAL], TENSOR_HEADS)
     named_net = experiment or front_ends or back_ends
@@ -133,8 +140,9 @@ def probe(
 
 
 def _listed(values: Names) -> list[str]:
-    """An option may be repeated, or hold names with commas between them."""
-    return [name.strip() for value in values or [] for name in value.split(",") if name.strip()]
+    """An option may be repeated, or hold names with commas between them. [A,B] is one name."""
+    names = (name for value in values or [] for name in re.split(r",(?![^[]*\])", value))
+    return [name.strip() for name in names if name.strip()]
 
 
 def _show(comparison: "Comparison") -> None:

@@ -58,10 +58,10 @@ class Precomputed(StoredFeatures):
     def __init__(self, weights: str | None = None) -> None:
         super().__init__()
         self.folder = expand(weights or "").absolute()
-        found = self.folder.rglob("*.npy") if weights else ()
+        arrays = self.folder.rglob("*.npy") if weights else ()
         self.files = {
             path.relative_to(self.folder).as_posix(): path
-            for path in found
+            for path in arrays
             if not path.name.startswith(".")
         }
         if not self.files:

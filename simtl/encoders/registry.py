@@ -34,7 +34,7 @@ OURS = {  # name: what makes it, within this package
     "whisper": "whisper:base",
     "whisper-base": "whisper:base",
     "whisper-small": "whisper:small",
-    "whisper-tags": "whisper_tags:WhisperTags",
+    "whisper-tags": "whisper:WhisperTags",
     "whisper-tiny": "whisper:tiny",
     "yamnet": "yamnet:YAMNet",
     "yamnet-tags": "yamnet:YAMNetTags",
@@ -51,8 +51,17 @@ def audio_encoder_names() -> list[str]:
     return sorted(_makers())
 
 
+def listed(text: str) -> list[str]:
+    """The items of "[A,B]", which is how a command line gives a list. Other text is one item."""
+    if text.startswith("[") and text.endswith("]") and not expand(text).exists():
+        return [item.strip() for item in text[1:-1].split(",")]
+    return [text]
+
+
 def full_encoder_name(name: str) -> str:
     """The name under which an encoder opens from anywhere: a folder's is absolute."""
+    if (parts := listed(name)) != [name]:
+        return f"[{','.join(map(full_encoder_name, parts))}]"
     if name in _makers():
         return name
     if name and expand(name).is_dir():
@@ -82,12 +91,14 @@ def load_audio_encoder(
 
     `weights` is None for the published ones, a path, a hub id, or "random". `layer` is None for
     the usual output, a layer's number, or "mix" for all layers side by side. Several names are
-    fused; they take a list of weights, and a list of layers or one layer for all.
+    fused, as a list or "[A,B]"; they take a list of weights, and a list of layers or one for all.
     """
-    names = [name] if isinstance(name, str) else list(name)
+    names = listed(name) if isinstance(name, str) else list(name)
     if not names:
         raise SimtlError("the list of encoders is empty: name at least one")
-    files = [weights] if isinstance(weights, str) else weights or [None] * len(names)
+    if isinstance(weights, str):
+        weights = [None if item == "null" else item for item in listed(weights)]
+    files = weights or [None] * len(names)
     layers = [layer] * len(names) if isinstance(layer, str | int | float | None) else layer
     for kind, given in (("weights", files), ("layers", layers)):
         if len(given) != len(names):

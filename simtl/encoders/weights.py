@@ -105,11 +105,11 @@ def load_strictly(network: nn.Module, tensors: Tensors, path: Path, kind: str) -
             if key in tensors and tensors[key].shape != tensor.shape
         ],
     }
-    if found := [f"{fault} {some_of(keys, 2)}" for fault, keys in faults.items() if keys]:
+    if wrong := [f"{fault} {some_of(keys, 2)}" for fault, keys in faults.items() if keys]:
         seen = next(
             (k for k, sign in KEY_MARKERS.items() if any(sign in key for key in tensors)), kind
         )
-        cause = f"it {'; it '.join(found)}" if kind.startswith(seen) else f"it is one of {seen}"
+        cause = f"it {'; it '.join(wrong)}" if kind.startswith(seen) else f"it is one of {seen}"
         raise SimtlError(
             f"{path} is not a checkpoint of {kind} ({cause}): "
             "choose the encoder that matches the weights"

@@ -53,7 +53,7 @@ class Comparison:
     ) -> None:
         self.task, self.asked = task, list(recipes) or list(BASELINES)
         self.settings, self.hardware = settings or ProbeSettings(), hardware or choose_hardware()
-        self._encoders: dict[tuple[str, str | None], AudioEncoder] = {}
+        self._encoders: dict[tuple[object, ...], AudioEncoder] = {}
         every = list(dict.fromkeys([*BASELINES, *recipes]))
         if len({recipe.name for recipe in every}) < len(every):
             raise SimtlError("two of the methods have one name: compare them in separate runs")
@@ -135,7 +135,7 @@ class Comparison:
         return FrozenMethod(build_head(recipe, self.settings), encoder, clips, self.settings)
 
     def _encoder(self, recipe: Recipe) -> AudioEncoder | None:
-        key = recipe.features, recipe.encoder_weights
+        key = recipe.features, recipe.encoder_weights, recipe.layer
         if not recipe.net and key not in self._encoders:
             self._encoders[key] = load_features(recipe, self.settings, self.hardware)
         return None if recipe.net else self._encoders[key]

@@ -50,7 +50,7 @@ def load_features(recipe: Recipe, settings: ProbeSettings, hardware: Hardware) -
         return LogMelFeatures(settings.mel)
     if recipe.features == SPECTRAL:
         return SpectralFeatures()
-    return load_audio_encoder(recipe.features, hardware, recipe.encoder_weights)
+    return load_audio_encoder(recipe.features, hardware, recipe.encoder_weights, layer=recipe.layer)
 
 
 def build_head(recipe: Recipe, settings: ProbeSettings) -> Head:
@@ -97,6 +97,7 @@ class FrozenMethod:
         self, head: Head, encoder: AudioEncoder, clips: list[Clip], settings: ProbeSettings
     ) -> None:
         self.head, self.clips, self.settings = head, clips, settings
+        encoder.check_frozen()
         self.cache = FeatureCache(encoder)
         self.views = range(1 + settings.augment * encoder.augments)
         for error in self.cache.fill(clips, self.views).values():

@@ -203,9 +203,8 @@ def _read(folder: Path, hardware: Hardware, encoder_weights: str | None) -> Prob
         raise SimtlError(f"{folder} was written by a newer simtl: upgrade this one")
     saved, settings = config["recipe"], ProbeSettings.from_dict(config["settings"])
     net = saved["net"] and NetSettings(**saved["net"])
-    recipe = Recipe(
-        saved["features"], saved["head"], encoder_weights or saved["encoder_weights"], net
-    )
+    weights = encoder_weights or saved["encoder_weights"]
+    recipe = Recipe(saved["features"], saved["head"], weights, net, saved.get("layer"))
     opening, known = (
         partial(load_features, recipe, settings, hardware),
         config["encoder_fingerprint"],

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from simtl.audio.mel import LogMel
-from simtl.encoders import cnn14, convnext, swin
+from simtl.encoders import cnn14, convnext, htsat
 from simtl.encoders.weights import random_tensors
 
 LIGHTNING = "pytorch_lightning.callbacks.model_checkpoint"
@@ -51,13 +51,13 @@ def _linear(name, *shape):
 
 def htsat_tensors():
     extras = _linear("tscam_conv", 527, 768, 2, 3) | _linear("head", 527, 527)
-    for stage, depth in enumerate(swin.DEPTHS):
+    for stage, depth in enumerate(htsat.DEPTHS):
         for block in range(depth):
             name = f"layers.{stage}.blocks.{block}"
             extras[f"{name}.attn.relative_position_index"] = (64, 64)
             if block % 2 and stage < 3:
                 extras[f"{name}.attn_mask"] = (64 // 4**stage, 64, 64)
-    return {f"sed_model.{key}": t for key, t in _tensors(swin.Swin, 64, extras).items()}
+    return {f"sed_model.{key}": t for key, t in _tensors(htsat.Swin, 64, extras).items()}
 
 
 def cnn14_tensors():

@@ -4,14 +4,15 @@ import json
 import numpy as np
 import pytest
 import torch
-from transformers.audio_utils import mel_filter_bank
+from transformers.audio_utils import mel_filter_bank, spectrogram
 
 from simtl import SimtlError
 from simtl.audio.mel import kaldi_filters
-from simtl.encoders import efficientat, load_audio_encoder
+from simtl.encoders import efficientat, load_audio_encoder, resample_steps
 from simtl.encoders.labels import audioset_classes
 from simtl.encoders.weights import random_tensors
 from tests.encoders.standins import noise
+from tests.encoders.test_upstream import assert_same
 from tests.loopback import serve
 
 
@@ -46,6 +47,38 @@ def test_the_filters_are_kaldis():
 def test_the_networks_have_the_published_layouts(shared, size, layout):
     published = json.loads((shared / "facts/layouts/efficientat.json").read_text())
     assert {key: list(t.shape) for key, t in seeded(size).items()} == published[f"{layout}_as"]
+
+
+@pytest.mark.parametrize("size", efficientat.SCALES)
+@torch.no_grad()
+def test_the_frames_are_torchvisions_mobilenet_on_transformers_mel(tmp_path, cpu, size):
+    """Upstream's network is torchvision's, but for its input and its gates' plain sigmoid."""
+    torchvision, tensors = pytest.importorskip("torchvision"), seeded(size)
+    model = torchvision.models.mobilenet_v3_large(width_mult=efficientat.SCALES[size]).features
+    model[0][0] = torch.nn.Conv2d(1, model[0][0].out_channels, 3, 2, 1, bias=False)
+    for module in model.modules():
+        if isinstance(module, torchvision.ops.SqueezeExcitation):
+            module.scale_activation = torch.nn.Sigmoid()
+    renamed = {key.replace(".conc_se_layers.0", ""): t for key, t in tensors.items()}
+    state = model.state_dict()
+    model.eval().load_state_dict({k: renamed[f"features.{k}"].view_as(state[k]) for k in state})
+
+    samples = noise(10, 32_000)
+    filters = mel_filter_bank(513, 128, 0, 15_000, 32_000, None, "kaldi", True)
+    window = np.pad(np.hanning(800), 112)
+    mel = spectrogram(samples[1:] - 0.97 * samples[:-1], window, 1024, 320, power=2).T @ filters
+    x, stages = torch.tensor((np.log(mel.T + 1e-5) + 4.5) / 5).float()[None, None], []
+    for number, block in enumerate(model):
+        x = block(x)
+        if number in (3, 6, 12, 15, 16):
+            stages.append(resample_steps(x[0].mean(1).T, 32))
+
+    torch.save(tensors, tmp_path / "a.pt")
+    encoder = load_audio_encoder(size, cpu, str(tmp_path / "a.pt"), layer="mix")
+    layers = encoder.encode(samples).values.split(encoder.layer_widths, 1)
+    for ours, theirs in zip(layers, stages, strict=True):
+        assert_same(ours, theirs)
+    assert (stages[0] - stages[0].mean(0)).abs().max() > 1e-2 * stages[0].abs().max()
 
 
 def test_the_highest_scores_are_those_that_upstream_gives_the_whole_clip(shared, tagger):

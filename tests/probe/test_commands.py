@@ -247,7 +247,7 @@ def test_a_network_is_set_from_the_command_line_and_its_filters_drawn(probe, pit
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (("--encoder", "wisper"), "unknown encoder 'wisper'"),
+        (("--encoder", "wisper"), "unknown audio encoder 'wisper'"),
         (("--pooling", "median"), "unknown pooling 'median'"),
         (("--set", "epochs=3"), "no network was asked for"),
         (("--set", "mel.bands=many"), "mel.bands=many"),
