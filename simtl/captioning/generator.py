@@ -22,7 +22,7 @@ from simtl.errors import SimtlError
 from simtl.hardware import Hardware
 from simtl.model import Decoder, SimTLNet
 
-ROWS_AT_ONCE = {"cpu": 128, "cuda": 1024}  # clips times beams or samples, with bart-base
+ROWS_AT_ONCE = {"cpu": 128, "mps": 256, "cuda": 1024}  # clips times beams, with bart-base
 
 
 class Generator:

@@ -8,6 +8,18 @@ import typer
 
 from simtl.errors import SimtlError
 
+
+def _make_current(device: str) -> str:
+    """What is not told a device, such as a metric's model, then keeps off the other GPUs too."""
+    if device.startswith("cuda:"):
+        import torch
+
+        from simtl.hardware import choose_hardware
+
+        torch.cuda.set_device(choose_hardware(device).device)
+    return device
+
+
 DECODING = "decoding."
 
 ModelsOption = Annotated[
@@ -26,7 +38,9 @@ SettingsArgument = Annotated[
 OverwriteOption = Annotated[
     bool, typer.Option("--overwrite", help="Replace an output that already exists.")
 ]
-DeviceOption = Annotated[str, typer.Option("--device", help="auto, cpu or cuda.")]
+DeviceOption = Annotated[
+    str, typer.Option("--device", help="auto, cpu, cuda, cuda:N or mps.", callback=_make_current)
+]
 PrecisionOption = Annotated[
     str, typer.Option("--precision", help="auto, fp32, bf16 or, on a CPU, int8.")
 ]

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from simtl.audio import Samples
 from simtl.audio.mel import SpecAugment
+from simtl.hardware import AveragePool
 
 Item = TypeVar("Item")
 
@@ -34,7 +35,7 @@ def resample_steps(values: Tensor, steps: int) -> Tensor:
     # Seen as a one-row image with its channels last, both kernels vectorise along the width.
     image = values.float().contiguous().view(1, 1, frames, width).permute(0, 3, 1, 2)
     if frames > steps:
-        image = F.adaptive_avg_pool2d(image, (1, steps))
+        image = AveragePool((1, steps))(image)
     else:
         image = F.interpolate(image, (1, steps), mode="bilinear")
     return image[0, :, 0].T

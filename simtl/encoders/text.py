@@ -29,7 +29,7 @@ from simtl.progress import track
 INSTRUCTOR = "hkunlp/instructor-base"
 INSTRUCTION = "Represent the audio caption: "
 MOST_TOKENS = 512
-BATCH_TOKENS = {"cpu": 2048, "cuda": 32_768}
+BATCH_TOKENS = {"cpu": 2048, "mps": 8192, "cuda": 32_768}
 CAPTIONS_AT_ONCE = 1024
 PROBE = "A Dog barks, then 2 café doors creak."  # its ids tell tokenizers apart
 

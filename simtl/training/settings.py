@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from simtl.decoding import DecodingConfig
+from simtl.hardware import DEVICE, DEVICES
 from simtl.metrics import METRICS, metric_name
 from simtl.model import ModelConfig
 from simtl.settings import Checked, InvalidSetting, setting
@@ -140,9 +141,7 @@ class Settings(Checked):
     init_except: list[str] = setting(
         [], "Settings that keep their default, not `init`'s value. The command line's are added."
     )
-    device: str = setting(
-        "auto", "auto takes a GPU if there is one.", choices=("auto", "cpu", "cuda")
-    )
+    device: str = setting("auto", f"{DEVICES}. auto takes a CUDA GPU if there is one.")
     precision: str = setting(
         "auto", "auto takes bf16 where the hardware has it.", choices=("auto", "fp32", "bf16")
     )
@@ -163,6 +162,13 @@ class Settings(Checked):
 
     def check(self) -> None:
         super().check()
+        if not DEVICE.fullmatch(self.device):
+            raise InvalidSetting(f"device is '{self.device}': choose {DEVICES}")
+        if self.device not in ("auto", "cpu", "cuda") and self.train.processes > 1:
+            raise InvalidSetting(
+                f"device={self.device} is one device, and several processes need one each: "
+                "set device=cuda, and choose the GPUs with CUDA_VISIBLE_DEVICES"
+            )
         if self.lora.rank and not (self.bart or self.decoder or self.init):
             raise InvalidSetting("lora.rank would freeze a BART that is not trained: set decoder")
         if self.data.labels and self.encoder != "audioset-labels":

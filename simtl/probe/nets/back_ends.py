@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from simtl.extras import require_extra
+from simtl.hardware import AveragePool
 from simtl.probe.nets.aasist import Aasist
 from simtl.probe.nets.settings import NetSettings
 
@@ -18,7 +19,7 @@ def cnn(settings: NetSettings, classes: int) -> nn.Module:
     return nn.Sequential(
         nn.Conv2d(1, CNN_CHANNELS, 3, padding=1),
         nn.ReLU(inplace=True),
-        nn.AdaptiveAvgPool2d((settings.filters, CNN_STEPS)),
+        AveragePool((settings.filters, CNN_STEPS)),
         nn.Flatten(),
         nn.Linear(CNN_CHANNELS * settings.filters * CNN_STEPS, classes),
     )
@@ -134,7 +135,7 @@ def _with_dense_head(
     """The head sees the mean over time, and each band apart: a higher sound is another sound."""
     with torch.no_grad():
         _, channels, bands, _ = layers.eval()(torch.zeros(1, 1, settings.filters, 8)).shape
-    model = nn.Sequential(layers, nn.AdaptiveAvgPool2d((bands, 1)), nn.Flatten())
+    model = nn.Sequential(layers, AveragePool((bands, 1)), nn.Flatten())
     for in_width, out_width in (channels * bands, hidden[0]), hidden:
         model.extend([nn.Linear(in_width, out_width), nn.ReLU(), nn.Dropout(dropout)])
     return model.append(nn.Linear(hidden[1], classes))
