@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from simtl.clip import SPLITS
 from simtl.errors import SimtlError, counted, some_of
 from simtl.manifest.caption_files import (
     ASK,
@@ -110,8 +111,9 @@ def _one_split(
     predicted = set[str | None]().union(*(home for home in homes.values() if len(home) == 1))
     notes = []
     if split is None and len(predicted) > 1:
-        if not (split := next((name for name in ("test", "val") if name in predicted), None)):
-            splits = some_of(sorted(filter(None, predicted)))
+        split = "test" if "test" in predicted else "val"
+        if not predicted.issubset(SPLITS):  # such as a misspelt test, whose clips would be lost
+            splits = some_of(sorted(name or "none" for name in predicted))
             raise SimtlError(
                 f"the predictions lie in several splits of {truth.path} ({splits}): "
                 "choose one with --split"
@@ -122,7 +124,8 @@ def _one_split(
         return systems, references, notes
     references = _in_split(references, split, truth)
     split = references[0].split
-    if others := {name for name, home in homes.items() if home and split not in home}:
+    elsewhere = set(SPLITS if split in SPLITS else predicted) - {split}
+    if others := {name for name, home in homes.items() if home and home <= elsewhere}:
         left_out = f"the predictions for {counted(len(others), 'clip')} of other splits"
         notes.append(f"Scored on the {split} split, without {left_out}.")
     kept = [{name: system[name] for name in system if name not in others} for system in systems]

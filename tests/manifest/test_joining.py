@@ -148,6 +148,14 @@ def test_splits_of_unknown_meaning_are_never_scored_together(pairs):
         pairs(WHOLE, SPLIT.replace(",train", ",a").replace(",test", ",b"))
 
 
+@pytest.mark.parametrize(
+    ("split", "cause"), [(None, r"\(test, test., train"), ("test", "rain.wav")]
+)
+def test_a_misspelt_split_loses_no_clip_unsaid(pairs, split, cause):
+    with pytest.raises(SimtlError, match=cause):
+        pairs(WHOLE, SPLIT.replace("rain,test", "rain,test."), split=split)
+
+
 def both(tmp_path, reference, prediction, **more):
     """A file with references and predictions, and a copy of it."""
     rows = [("a dog barks twice", "a dog is barking"), ("rain falls on a roof", "a man is talking")]
