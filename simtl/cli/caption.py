@@ -16,8 +16,7 @@ from simtl.cli import options
 from simtl.cli.failures import Failures
 from simtl.clip import Clip
 from simtl.errors import SimtlError
-from simtl.files import expand
-from simtl.files.receipts import check_rerun, save_with_receipt
+from simtl.files import check_rerun, expand, save_with_receipt
 from simtl.progress import note, track
 
 if TYPE_CHECKING:

@@ -96,12 +96,12 @@ def _verify() -> bool:
     from simtl.metrics.published import check_against_published
 
     rows, skipped = [["mean over clips", "here", "published", "mean error", ""]], {}
-    for name, found in check_against_published().items():
-        if isinstance(found, str):
-            skipped[name] = found
+    for name, agreement in check_against_published().items():
+        if isinstance(agreement, str):
+            skipped[name] = agreement
             continue
-        values = figure(found.ours), figure(found.published), f"{found.error:.0e}"
-        rows.append([METRICS[name].title, *values, "agrees" if found.holds else "DIFFERS"])
+        values = figure(agreement.ours), figure(agreement.published), f"{agreement.error:.0e}"
+        rows.append([METRICS[name].title, *values, "agrees" if agreement.holds else "DIFFERS"])
     print_table(rows)
     print_notes([], skipped)
     return not skipped and {row[-1] for row in rows[1:]} == {"agrees"}

@@ -10,7 +10,7 @@ import typer
 from simtl.cli import options
 from simtl.cli.failures import Failures
 from simtl.errors import SimtlError
-from simtl.files.receipts import check_rerun, save_with_receipt
+from simtl.files import check_rerun, save_with_receipt
 from simtl.progress import note, printable
 
 

@@ -3,9 +3,11 @@
 from simtl.files.outputs import (
     atomic,
     check_output,
+    check_rerun,
     protect,
     save_output,
     save_text,
+    save_with_receipt,
     sparing_inputs,
     write_output,
 )
@@ -17,11 +19,13 @@ __all__ = [
     "atomic",
     "cache_dir",
     "check_output",
+    "check_rerun",
     "expand",
     "protect",
     "relative_path",
     "save_output",
     "save_text",
+    "save_with_receipt",
     "sparing_inputs",
     "write_output",
 ]

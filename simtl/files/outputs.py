@@ -5,6 +5,8 @@ command also reads it. Readers say what they read with `protect`, and writers wi
 """
 
 import filecmp
+import hashlib
+import json
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +15,7 @@ from shutil import SameFileError
 
 from simtl.errors import SimtlError
 from simtl.files.paths import expand
+from simtl.files.store import Store
 
 PathLike = str | os.PathLike[str]
 Inode = tuple[int, int]  # with its device: one file, whatever its links and spelling
@@ -121,6 +124,37 @@ def write_output(path: Path, overwrite: bool) -> Iterator[Path]:
 def save_output(path: Path, text: str, overwrite: bool) -> None:
     with write_output(path, overwrite) as scratch:
         scratch.write_text(text, encoding="utf-8", errors="surrogateescape", newline="")
+
+
+def check_rerun(path: PathLike, overwrite: bool, job: object = None) -> Path:
+    """`check_output`, but a file passes if `job` wrote it, or any job while that is None.
+
+    `job` is all that decides the output's bytes, in a form that JSON can hold. A receipt in the
+    cache says which job wrote a content. Without one, the output is someone's work.
+    """
+    path = check_output(path, overwrite=True)
+    if overwrite or not path.exists():
+        return path
+    receipt = Store("receipts", None).get(_content(path))
+    return check_output(path, receipt is not None and (job is None or receipt == _digest(job)))
+
+
+def save_with_receipt(path: Path, text: str, overwrite: bool, job: object) -> None:
+    with write_output(path, overwrite) as scratch:
+        scratch.write_text(text, encoding="utf-8", errors="surrogateescape", newline="")
+        Store("receipts", None).put(_content(scratch, path), _digest(job))
+
+
+def _content(file: Path, place: Path | None = None) -> str:
+    """A digest of the file's bytes and of where they lie."""
+    with file.open("rb") as stream:
+        digest = hashlib.file_digest(stream, "sha256")
+    digest.update(bytes((place or file).resolve()))
+    return digest.hexdigest()
+
+
+def _digest(job: object) -> bytes:
+    return hashlib.sha256(json.dumps(job).encode()).digest()
 
 
 def _inode(path: PathLike) -> Inode | None:

@@ -9,7 +9,7 @@ from typing import TextIO
 
 from simtl.clip import Clip
 from simtl.errors import SimtlError
-from simtl.files import atomic, expand, relative_path
+from simtl.files import atomic, expand, protect, relative_path
 
 # A leading "-" alone is left as it is: 2,406 AudioCaps clips have one, and it can call nothing.
 FORMULA = re.compile(r"[=+@]|-.*[(|!]", re.DOTALL)
@@ -46,7 +46,8 @@ def write_predictions(pairs: Iterable[tuple[str, str]], stream: TextIO) -> None:
 def write_manifest(clips: Iterable[Clip], path: str | Path) -> None:
     """One row per caption, with paths relative to the file. Unused columns are left out."""
     path = expand(path)
-    folder = path.parent.resolve()
+    folder, clips = path.parent.resolve(), list(clips)
+    protect(clip.path for clip in clips)
     rows = [row for clip in clips for row in _rows(clip, folder)]
     if not rows:
         raise SimtlError(f"there are no clips to write to {path}")
