@@ -3,6 +3,8 @@
 import hashlib
 import os
 import stat
+import sys
+import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
@@ -21,6 +23,7 @@ INDEX = (
     "index"  # a key: a path, a NUL and the clip's place there. An entry: a stamp, then a result.
 )
 TASKS_AT_ONCE = 1024
+PAGE = 4096  # bytes
 _unsaved: dict[tuple[Path, str], bytes] = {}  # what a full or read-only cache would not take
 
 
@@ -91,7 +94,20 @@ def _stamp(path: str) -> str:
     status = os.stat(path)  # noqa: PTH116 (no Path is built for each of 50,000 names)
     if not stat.S_ISREG(status.st_mode):  # reading a pipe would never end
         raise SimtlError(f"{path} is a folder, pipe or device: give a file")
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}\n"
+    stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    if sys.platform == "win32":  # where the ctime is the time of creation, and stays
+        stamp += f" {status.st_ino} {_sample_checksum(path, status.st_size)}"
+    return stamp + "\n"
+
+
+def _sample_checksum(path: str, size: int) -> int:
+    """Of 32 pages from all over a file, or of all of a small one."""
+    checksum = 0
+    with Path(path).open("rb", buffering=0) as file:
+        for offset in range(0, size, max(PAGE, size // 32)):
+            file.seek(offset)
+            checksum = zlib.crc32(file.read(PAGE), checksum)
+    return checksum
 
 
 def _explained(action: Callable[[Item], str], item: Item, path: object) -> str | SimtlError:

@@ -2,10 +2,12 @@ import hashlib
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from simtl.errors import SimtlError
+from simtl.files import digests
 from simtl.files.digests import cached_per_file, file_digests
 from tests.caches import new_process
 
@@ -84,3 +86,23 @@ def test_processes_share_the_index_and_keep_it_small(files, tmp_path):
     assert [run.wait() for run in runs] == [0, 0]
     assert new_run(files) == ([path.stem for path in files], [])
     assert len(list((tmp_path / "cache").rglob("*.pack"))) == 2
+
+
+def test_a_clip_copied_over_another_is_noticed_where_the_ctime_stays(files, monkeypatch):
+    """On Windows it is the time of creation, and a copy keeps its archive's mtime."""
+
+    def windows_stat(path):
+        status = os.stat(path)  # noqa: PTH116
+        kept = {name: getattr(status, name) for name in ("st_mode", "st_size", "st_ino")}
+        return SimpleNamespace(**kept, st_mtime_ns=1, st_ctime_ns=1)
+
+    monkeypatch.setattr(digests, "os", SimpleNamespace(**vars(os) | {"stat": windows_stat}))
+    monkeypatch.setattr(digests, "sys", SimpleNamespace(platform="win32"))
+    silence = "0" * 200_000
+    files[1].write_text(silence + "dog" * 5000 + silence)
+    new_run(files)
+    files[0].write_text("new")
+    files[1].write_text(silence + "cat" * 5000 + silence)
+    texts, read = new_run(files)
+    assert sorted(read) == files[:2]
+    assert texts[0] == "new"
