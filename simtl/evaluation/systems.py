@@ -54,8 +54,9 @@ def read_origin(path: Path) -> Origin:
     in_run = path.name in RUN_PREDICTIONS and (path.parent / "run.json").exists()
     saved = read_record(_origin_file(path))
     model, warnings = saved.get("model"), saved["warnings"]
+    changed = False
     if "predictions" in saved:
-        if saved["predictions"] != _digest(read_text(path)):
+        if changed := saved["predictions"] != _digest(read_text(path)):
             warnings.append(f"{path.name} has changed since {_origin_file(path).name} was written")
     elif in_run and path.name == RUN_PREDICTIONS[0]:  # as 0.3.0 and earlier kept them
         model = read_record(path.with_name("run.json")).get("scored")
@@ -71,7 +72,7 @@ def read_origin(path: Path) -> Origin:
             return Origin(model, warnings, outdated=True)
         if not model and path.stat().st_mtime < weights.stat().st_mtime:
             warnings.append(f"{path.name} is older than {weights.parent}, and may be from another")
-    return Origin(model, warnings)
+    return Origin(None if changed else model, warnings)
 
 
 def empty_predictions(path: Path, captions: Mapping[str, str]) -> list[str]:

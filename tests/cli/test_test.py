@@ -83,7 +83,8 @@ def test_predictions_carry_their_model_and_warnings(score, clips, cli, toy_model
     saved.write_bytes(saved.read_bytes().replace(b"\n", b"\r\n"))
     assert scored_again()["warnings"] == tested["warnings"]
     saved.write_text(saved.read_text().replace("hums", "drones"))
-    assert "p.csv has changed since" in scored_again()["warnings"][-1]
+    edited = scored_again()
+    assert edited["model"] is None and "p.csv has changed since" in edited["warnings"][-1]
 
 
 def test_retrieval_finds_each_kind_of_sound_by_its_caption(score, clips, cli, toy_model, tmp_path):
