@@ -1,4 +1,4 @@
-"""Frozen audio and text encoders, found by name, and the caches of their features."""
+"""Audio and text encoders, found by name, and the caches of their features."""
 
 from simtl.encoders.base import EXTRA_CAPTION_DATA, HEARD_AUDIOCAPS, AudioEncoder
 from simtl.encoders.cache import FeatureCache

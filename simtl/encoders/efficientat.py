@@ -55,7 +55,8 @@ BLOCKS = (  # MobileNetV3-Large: kernel, stride, inner and output channels, exci
     (5, 1, 960, 160, True, nn.Hardswish),
 )
 STAGE_ENDS = (3, 6, 12, 15, 16)  # the last block at each resolution, and the closing convolution
-WINDOW, HOP, FFT, PRE_EMPHASIS = 800, 320, 1024, 0.97
+RATE, WINDOW, HOP, FFT, BANDS, PRE_EMPHASIS = 32_000, 800, 320, 1024, 128, 0.97
+FRAMES_AT_ONCE = 250  # more would overflow the CPU's cache
 SHORTEST_SECONDS = 3  # it knows a brief sound better with silence after it
 NEIGHBOURS = 3  # columns of 0.32 s that the classifier hears at a time
 
@@ -63,19 +64,16 @@ NEIGHBOURS = 3  # columns of 0.32 s that the classifier hears at a time
 class EfficientAT(LayeredEncoder):
     """It computes in float32 at any precision: its makers found bf16 worse."""
 
-    sample_rate = 32_000
+    sample_rate = RATE
     caveats = frozenset({HEARD_AUDIOCAPS})
     batchable = True
     window_seconds, spare_seconds = 10.0, 2.0  # it learned on 10 s clips
     shortest_seconds: float = SHORTEST_SECONDS
     classifies = False
-    window: Tensor
-    filters: Tensor
 
     def __init__(self, size: str, weights: str | None = None) -> None:
         super().__init__()
-        self.register_buffer("window", torch.hann_window(WINDOW, periodic=False), False)
-        self.register_buffer("filters", kaldi_filters(self.sample_rate, FFT, 128, 15_000), False)
+        self.mel = Mel()
         with torch.device("meta"):
             self.network = Network(SCALES[size], self.classifies)
         self.widths = tuple(self.network.widths[end] for end in STAGE_ENDS)
@@ -103,9 +101,7 @@ class EfficientAT(LayeredEncoder):
             return super().forward(waves, augment)
 
     def layers(self, waves: Tensor, augment: SpecAugment) -> Iterator[Tensor]:
-        emphasised = waves[:, 1:].sub(waves[:, :-1], alpha=PRE_EMPHASIS)
-        spectrum = torch.stft(emphasised, FFT, HOP, WINDOW, self.window, return_complex=True).mT
-        mel = augment((power(spectrum) @ self.filters).add_(1e-5).log_().add_(4.5).div_(5))
+        mel = augment(self.mel(waves))
         x = mel.mT.contiguous()[..., None].permute(0, 3, 1, 2)  # (batch, 1, bands, time)
         for number, block in enumerate(self.network.features):
             x = block(x)
@@ -156,6 +152,34 @@ def channels(count: float) -> int:
     """MobileNet's rounding: to a multiple of 8, and never down by more than a tenth."""
     nearest = max(8, int(count + 4) // 8 * 8)
     return nearest + 8 * (nearest < 0.9 * count)
+
+
+class Mel(nn.Module):
+    window: Tensor
+    filters: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        window = F.pad(torch.hann_window(WINDOW, periodic=False), [(FFT - WINDOW) // 2] * 2)
+        self.register_buffer("window", window, persistent=False)
+        self.register_buffer("filters", kaldi_filters(RATE, FFT, BANDS, 15_000), persistent=False)
+        # The filters are a banded matrix: four blocks of it hold all that is not zero.
+        self.blocks = []
+        for bands in (slice(first, first + BANDS // 4) for first in range(0, BANDS, BANDS // 4)):
+            bins = self.filters[:, bands].any(1).nonzero()
+            self.blocks.append((slice(int(bins[0]), int(bins[-1]) + 1), bands))
+
+    def forward(self, waves: Tensor) -> Tensor:
+        """(batch, samples) -> (batch, frames, bands), scaled to lie around 0."""
+        emphasised = waves[:, 1:].sub(waves[:, :-1], alpha=PRE_EMPHASIS)
+        frames = F.pad(emphasised, (FFT // 2, FFT // 2), "reflect").unfold(1, FFT, HOP)
+        parts = frames.split(-(-FRAMES_AT_ONCE // len(waves)), 1) if waves.is_cpu else [frames]
+        mel = torch.cat([self._bands(part) for part in parts], 1)
+        return mel.add_(1e-5).log_().add_(4.5).div_(5)
+
+    def _bands(self, frames: Tensor) -> Tensor:
+        spectrum = power(torch.fft.rfft(frames * self.window))
+        return torch.cat([spectrum[..., b] @ self.filters[b, bands] for b, bands in self.blocks], 2)
 
 
 class Network(nn.Module):

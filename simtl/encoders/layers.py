@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from itertools import islice
-from typing import Literal
+from typing import Final, Literal
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from simtl.encoders.frames import resample_steps
 from simtl.encoders.weights import fingerprint
 from simtl.errors import SimtlError
 
-MIX = "mix"
+MIX: Final = "mix"
 LayerChoice = int | Literal["mix"] | None
 
 

@@ -20,7 +20,7 @@ from simtl.encoders.hub import (
     model_file,
     read_hub_config,
 )
-from simtl.encoders.layers import LayeredEncoder
+from simtl.encoders.layers import MIX, LayeredEncoder
 from simtl.encoders.weights import RANDOM, file_weights_digest, fingerprint, load_random
 from simtl.encoders.whisper import Whisper
 from simtl.errors import SimtlError
@@ -60,7 +60,7 @@ class Pretrained(LayeredEncoder):
         if self.network.config.model_type == "wav2vec2":
             self.network.adapter = None  # it belongs to a decoder
         self.sample_rate = self.extractor.sampling_rate
-        self.batchable = not self.remote
+        self.batchable, self.layer = not self.remote, MIX  # so that every layer is measured
         try:
             with torch.no_grad():
                 self.widths = self.measure()
@@ -71,7 +71,7 @@ class Pretrained(LayeredEncoder):
             raise SimtlError(
                 f"{source} does not turn sound into frames ({cause}): {OTHER_WAYS}"
             ) from error
-        self.width = self.widths[-1]
+        self.layer, self.width = None, self.widths[-1]
         self.widths = self.widths if len(self.widths) > 1 else ()
 
     def _seed(self, kind: str) -> None:
@@ -161,7 +161,7 @@ class Pretrained(LayeredEncoder):
         return (self.in_time(tokens, waves.shape[1]) for tokens in self.states(inputs, masks))
 
     def states(self, inputs: Tensor, masks: dict[str, Tensor]) -> list[Tensor]:
-        outputs = self.network(inputs, **masks, output_hidden_states=True)
+        outputs = self.network(inputs, **masks, output_hidden_states=self.layer is not None)
         return [*(outputs.get("hidden_states") or ())[:-1], outputs.last_hidden_state]
 
     def heard_steps(self, steps: int, samples: int) -> int:

@@ -88,7 +88,7 @@ def test_the_highest_scores_are_those_that_upstream_gives_the_whole_clip(shared,
     theirs = torch.tensor(recorded["logits"])
     ours = tagger.encode(chirp.astype(np.float32)).values.amax(0).logit()
     unchanged = [0, *range(3, 527)]  # male and female speech share the score of speech
-    assert (ours - theirs)[unchanged].abs().max() < 1e-4 * theirs.abs().max()
+    assert_same(ours[unchanged], theirs[unchanged])
     assert abs((ours[1] - ours[2]) - (theirs[1] - theirs[2])) < 0.01
 
 
