@@ -20,7 +20,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     protect([path])
     content = path.read_bytes()
     try:
-        if not isinstance(yaml.compose(content), yaml.MappingNode | None):
+        if not isinstance(yaml.compose(content), yaml.MappingNode):
             raise ValueError("it holds no names")
         values: Any = OmegaConf.to_container(OmegaConf.load(io.BytesIO(content)))
         return flatten(values)

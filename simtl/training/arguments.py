@@ -21,15 +21,16 @@ from omegaconf.errors import OmegaConfBaseException
 
 from simtl.configs import SHIPPED, read_yaml
 from simtl.errors import SimtlError
-from simtl.files import expand
+from simtl.files import expand, protect
 from simtl.settings import flatten, nested
 from simtl.training.resolving import (
     INHERITED,
     PATHS,
-    SOURCE_NAMES,
     SOURCES,
     each,
+    exists,
     inherit,
+    is_reserved,
     recorded_values,
 )
 from simtl.training.settings import Settings
@@ -37,7 +38,7 @@ from simtl.training.settings import Settings
 MOST_RUNS = 1000
 GROUPS = ("experiment", "recipe", "ablation")
 UNQUOTED = (*PATHS, *SOURCES, "data.clip_column", "data.caption_column")
-LISTS = ("data.extra", "encoder_weights")
+LISTS = ("data.extra", "encoder", "encoder_weights")
 Rank = IntEnum("Rank", "EXPERIMENT FILE RECIPE ROW COMMAND")  # `init`'s model follows the first
 
 
@@ -79,7 +80,7 @@ def merge(layers: Sequence[Layer]) -> Settings:
     values = flatten(tree)
     for name in (*PATHS, *SOURCES):
         if name in origins and (file := origins[name].file):
-            values[name] = _beside(file, values[name], may_be_a_name=name in SOURCES)
+            values[name] = _beside(file, name, values[name])
 
     given = {name for name, layer in origins.items() if layer.rank > Rank.EXPERIMENT}
     if any(layer.rank == Rank.EXPERIMENT for layer in layers):  # then `adapt` is not taken
@@ -89,12 +90,12 @@ def merge(layers: Sequence[Layer]) -> Settings:
     return Settings.from_dict(inherit(values, given), given=given)
 
 
-def _beside(file: Path, value: Any, may_be_a_name: bool) -> Any:
+def _beside(file: Path, name: str, value: Any) -> Any:
     def moved(path: str) -> str:
         beside = os.path.join(os.path.dirname(file), os.path.expanduser(path))  # noqa: PTH111, PTH118, PTH120
         # What lies only in the working folder is moved too, or it would be taken for this one.
-        is_name = path in SOURCE_NAMES or not (_exists(beside) or _exists(path))
-        return path if may_be_a_name and is_name else beside
+        is_path = (exists(beside) or exists(path)) and not is_reserved(path, name)
+        return beside if is_path or name in PATHS else path
 
     return each(moved, value)
 
@@ -194,6 +195,7 @@ def _neighbour(path: Path, name: object) -> Path | None:
 
 
 def _read_json(path: Path) -> dict[str, Any]:
+    protect([path])
     try:
         return flatten(dict(json.loads(path.read_bytes())))
     except (ValueError, TypeError) as error:
@@ -276,7 +278,7 @@ def _parse(overrides: list[str]) -> list[Override]:
 
 def _is_file(argument: str) -> bool:
     named = argument.endswith((".yaml", ".yml", ".json"))
-    return named and ("=" not in argument or _exists(argument))
+    return named and ("=" not in argument or exists(argument))
 
 
 def _quoted(override: str, sweep: bool) -> str:
@@ -289,9 +291,9 @@ def _quoted(override: str, sweep: bool) -> str:
         listed = bracketed[1] if bracketed else value
         if re.match(r"\s*(['\"]|$)", listed) or (sweep and "],[" in listed):
             return override
-        paths = [listed] if _exists(listed) else [path.strip() for path in listed.split(",")]
+        paths = [listed] if exists(listed) else [path.strip() for path in listed.split(",")]
         return f"{name}=[{','.join(path if path == 'null' else _literal(path) for path in paths)}]"
-    several = sweep and "," in value and name != "out" and not _exists(value)
+    several = sweep and "," in value and name != "out" and not exists(value)
     return override if several else f"{name}={_literal(value)}"
 
 
@@ -302,7 +304,3 @@ def _literal(text: str) -> str:
 def escaped(text: str) -> str:
     """OmegaConf would take `${` for the start of an interpolation."""
     return re.sub(r"(\\*)\$\{", lambda match: 2 * match[1] + r"\${", text)
-
-
-def _exists(path: str) -> bool:
-    return os.path.exists(expand(path))  # noqa: PTH110 (it also answers for too long a name)

@@ -12,6 +12,7 @@ from simtl.checkpoint import Config, open_checkpoint, read_config
 from simtl.checkpoint.opening import NAMES
 from simtl.checkpoint.pretrained import bart_shape
 from simtl.configs import SHIPPED, read_yaml
+from simtl.encoders.registry import audio_encoder_names
 from simtl.errors import SimtlError, some_of
 from simtl.files import expand
 from simtl.model import BartConfig
@@ -21,8 +22,8 @@ from simtl.training.settings import Settings
 INHERITED = ("model.", "decoding.", "encoder", "text_encoder", "bart", "decoder")
 RETUNABLE = ("model.dropout", "model.pooling")  # the only model settings that no weight depends on
 PATHS = ("out", "data.manifest", "data.root", "data.labels", "data.extra")
-SOURCES = ("init", "bart", "decoder", "encoder_weights", "text_encoder")  # a path, or else a name
-SOURCE_NAMES = ("random", "instructor", *NAMES)
+# Each of these is a path, or else a name or hub id.
+SOURCES = ("init", "bart", "decoder", "encoder", "encoder_weights", "text_encoder")
 
 
 def resolve(settings: Settings) -> Settings:
@@ -89,14 +90,23 @@ def absolute_paths(settings: Settings) -> Settings:
     """The same run from any working folder."""
     values = settings.flat()
     paths = {name: each(lambda p: str(expand(p).absolute()), values[name]) for name in PATHS}
-    return settings.updated(paths | {name: _absolute(values[name]) for name in SOURCES})
+    return settings.updated(paths | {name: _absolute(values[name], name) for name in SOURCES})
 
 
-def absolute_source(source: str) -> str:
+def absolute_source(source: str, setting: str = "") -> str:
     """A name or hub id as it is; a path made absolute, so that it is found from any folder."""
-    path = expand(source)
-    is_name = source in SOURCE_NAMES or not os.path.exists(path)  # noqa: PTH110 (any length)
-    return source if is_name else os.path.abspath(path)  # noqa: PTH100 (links stay links)
+    is_name = not exists(source) or is_reserved(source, setting)
+    return source if is_name else os.path.abspath(expand(source))  # noqa: PTH100 (links stay links)
+
+
+def is_reserved(source: str, setting: str) -> bool:
+    """Whether it is a name even where a folder is called so."""
+    names = audio_encoder_names() if setting == "encoder" else ["random", "instructor", *NAMES]
+    return source in names
+
+
+def exists(path: str) -> bool:
+    return os.path.exists(expand(path))  # noqa: PTH110 (it also answers for too long a name)
 
 
 def each(change: Callable[[str], str], value: Any) -> Any:
@@ -106,8 +116,8 @@ def each(change: Callable[[str], str], value: Any) -> Any:
     return change(value) if value and isinstance(value, str) else value
 
 
-def _absolute(source: Any) -> Any:
-    return each(absolute_source, source)
+def _absolute(sources: Any, setting: str = "") -> Any:
+    return each(lambda source: absolute_source(source, setting), sources)
 
 
 def _settings_of(config: Config) -> dict[str, Any]:

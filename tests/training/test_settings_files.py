@@ -49,6 +49,7 @@ def test_a_file_builds_on_its_neighbour(tmp_path):
         ("train: {rate: 1}", "mine.yaml: there is no such setting as 'train.rate'"),
         ("hydra: {sweeper: {n_trials: 3}}", "does not use hydra.sweeper"),
         ("defaults: [{override /hydra/sweeper: optuna}]", "no hydra/sweeper/optuna: leave it out"),
+        ("", "not a file of settings"),
         ("42", "not a file of settings"),
         ("seed 3", "not a file of settings"),
         ("seed: 3\nseed: 4", "duplicate key seed"),
@@ -114,7 +115,7 @@ def test_a_named_experiment_keeps_its_recipe_with_a_small_model():
 
 def test_a_path_in_a_file_is_relative_to_that_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for folder in ("proj/base", "proj/minilm", "proj/builtin", "gpt2"):
+    for folder in ("proj/base", "proj/minilm", "proj/builtin", "proj/yamnet", "gpt2"):
         Path(folder).mkdir(parents=True)
     Path("proj/base/b.yaml").write_text("data: {extra: [e.csv, ~/h.csv, /r.csv]}")
     Path("proj/p.yaml").write_text(
@@ -127,8 +128,14 @@ def test_a_path_in_a_file_is_relative_to_that_file(tmp_path, monkeypatch):
     assert (settings.text_encoder, settings.decoder) == ("proj/minilm", "proj/gpt2")
     assert (settings.bart, settings.encoder_weights) == ("facebook/bart-base", "w.pt")
     assert settings.out == "checkpoints/small"
-    Path("proj/q.yaml").write_text("init: builtin")
-    assert read("proj/q.yaml").init == "builtin"
+    for line, expected in {
+        "init: builtin": "builtin",
+        "encoder: yamnet": "yamnet",
+        "encoder: minilm": "proj/minilm",
+        "encoder_weights: yamnet": "proj/yamnet",
+    }.items():
+        Path("proj/q.yaml").write_text(line)
+        assert getattr(read("proj/q.yaml"), line.partition(":")[0]) == expected
 
 
 @pytest.mark.parametrize("record", sorted(Path(__file__).parents[1].glob("released/**/run.json")))
