@@ -107,6 +107,7 @@ class Pretrained(LayeredEncoder):
         auto = getattr(transformers, offered[0] if offered else "AutoModel")
         model = load_model(auto, path, ("masked_spec_embed",), code)
         self.network = model.get_encoder() if model.config.is_encoder_decoder else model
+        self.network.config.return_dict = True
 
         used = {"normalises": bool(getattr(self.extractor, "do_normalize", True))}
         if kind not in REPOSITORIES:
@@ -193,11 +194,13 @@ class AST(Pretrained):
 
     def measure(self) -> tuple[int, ...]:
         config = self.network.config
-        if self.extractor.max_length != config.max_length:
-            raise SimtlError(
-                f"{self.source_name} has two values of max_length: "
-                "make that in preprocessor_config.json equal that in config.json"
-            )
+        needed = {"max_length": config.max_length, "num_mel_bins": config.num_mel_bins}
+        for key, value in (needed | {"sampling_rate": 16_000}).items():
+            if getattr(self.extractor, key) != value:
+                raise SimtlError(
+                    f"{self.source_name} has an extractor that does not fit its network: "
+                    f"set {key} to {value} in preprocessor_config.json"
+                )
         self.window_seconds = config.max_length / 100 - self.spare_seconds
         return tuple(config.hidden_size for _ in range(config.num_hidden_layers + 1))
 

@@ -148,6 +148,15 @@ def test_a_folder_is_named_absolutely_and_may_move(cpu, folder_of, tmp_path, mon
     assert load_audio_encoder("moved", cpu).fingerprint != first.fingerprint
 
 
+@pytest.mark.parametrize("key", ["max_length", "num_mel_bins", "sampling_rate"])
+def test_an_extractor_that_would_cut_or_misread_the_sound_is_refused(cpu, folder_of, tmp_path, key):
+    shutil.copytree(folder_of(AST), tmp_path, dirs_exist_ok=True)
+    settings = json.loads((file := tmp_path / "preprocessor_config.json").read_text())
+    file.write_text(json.dumps(settings | {key: 2 * settings[key]}))
+    with pytest.raises(SimtlError, match=f"set {key} to {settings[key]} in"):
+        load_audio_encoder(str(tmp_path), cpu)
+
+
 def test_what_is_no_audio_encoder_is_refused_in_a_line(cpu, tmp_path, folder_of):
     config = transformers.BertConfig(hidden_size=12, intermediate_size=8, num_hidden_layers=1)
     transformers.BertModel(config).save_pretrained(tmp_path)
