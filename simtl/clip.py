@@ -26,10 +26,12 @@ class Clip:
     start: float = 0.0  # seconds, on a player's clock
     end: float | None = None
     held: bytes | Array | None = field(default=None, repr=False, compare=False)  # in memory
+    track: int | None = None  # of the file's sound tracks, from 1. By default, the one that plays.
 
     @property
     def fragment(self) -> str:
-        return time_fragment(self.start, self.end)
+        times = time_fragment(self.start, self.end)
+        return times if self.track is None else f"{times}{'&' if times else '#'}track={self.track}"
 
     @property
     def key(self) -> str:

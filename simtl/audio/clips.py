@@ -23,18 +23,31 @@ MANIFEST_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl")
 
 
 def stream_clip(
-    clip: Clip, rate: int, longest: float | None = None, timed: bool = False
+    clip: Clip,
+    rate: int,
+    longest: float | None = None,
+    timed: bool = False,
+    notes: list[str] | None = None,
 ) -> Iterator[Samples]:
     """`stream_audio` for any clip."""
     if isinstance(clip.held, Array):
-        samples = prepare_samples(*clip.held, rate)
+        if clip.track not in (None, 1):
+            raise SimtlError(f"{clip.path} has no track {clip.track}: leave out track=")
+        samples = prepare_samples(*clip.held, rate, notes=notes)
         samples = samples[round(clip.start * rate) : clip.end and round(clip.end * rate)]
         return (samples[start : start + BLOCK] for start in range(0, len(samples), BLOCK))
-    return stream_audio(open_source(clip), rate, longest, timed, start=clip.start, end=clip.end)
+    source, start, end, track = open_source(clip), clip.start, clip.end, clip.track
+    return stream_audio(
+        source, rate, longest, timed, start=start, end=end, track=track, notes=notes
+    )
 
 
 def read_clip(clip: Clip, rate: int) -> Samples:
     return np.concatenate(list(stream_clip(clip, rate, LONGEST_SECONDS)))
+
+
+def on_track(clips: Iterable[Clip], track: int | None) -> Iterator[Clip]:
+    return (clip if track is None else replace(clip, track=track) for clip in clips)
 
 
 def open_source(clip: Clip) -> Path | io.BytesIO:

@@ -20,8 +20,8 @@ from numpy.typing import NDArray
 from simtl.audio.channels import BLOCK
 from simtl.audio.damage import SLACK_SECONDS, Losses, ends_early, is_flac_excerpt, stated_seconds
 from simtl.audio.samples import Samples, check_not_longer, check_not_shorter, check_rate, to_mono
-from simtl.audio.track import Run, Track, audio_track
-from simtl.errors import SimtlError, counted, some_of
+from simtl.audio.track import Run, Track, choose_track
+from simtl.errors import SimtlError
 
 LISTS_OF_FILES = {"concat", "dash", "hls", "image2", "imf", "rtp", "rtsp", "sdp", "vobsub"}
 OPTIONS = {
@@ -29,7 +29,14 @@ OPTIONS = {
     "protocol_whitelist": "file",
     "format_whitelist": ",".join(av.formats_available - LISTS_OF_FILES),
 }
-BROADCAST = {"merge_pmt_versions": "1"}  # its sound stays one track when the packet ID changes
+BROADCAST = {
+    "merge_pmt_versions": "1",  # its sound stays one track when the packet ID changes
+    # A track may begin anywhere, so all of the file is searched, and none of it kept.
+    "scan_all_pmts": "1",
+    "probesize": str(2**62),
+    "analyzeduration": str(2**62),
+    "fflags": "+nobuffer",
+}
 # FFmpeg takes longer to search a WAV's samples for other formats than to decode them.
 PLAIN_WAV = {"max_probe_packets": "1", "max_size": "32768"}
 DTS_MARKS = (b"\xff\x1f\x00\xe8", b"\xfe\x7f\x01\x80")  # surround CDs hide it in 16-bit WAV
@@ -166,7 +173,7 @@ class _Reader:
     ) -> Iterator[tuple[Run, av.AudioFrame]]:
         losses = self.losses
         with open_audio(source) as container:
-            stream = self._choose(container)
+            stream = choose_track(container, self.number, losses.name, losses.notes)
             stated = stated_seconds(container, stream, head)
             check_not_longer(min(stated, losses.end) - losses.start, self.longest, losses.name)
             track = Track(container, stream, head.startswith(b"RIFX"), losses)
@@ -182,34 +189,6 @@ class _Reader:
             self.now = track.now
             lacking = max(track.now, track.reached) < stated - SLACK_SECONDS
             losses.cut |= lacking and not is_flac_excerpt(container, track.last_packet)
-
-    def _choose(self, container: InputContainer) -> av.AudioStream:
-        name, notes, tracks = self.losses.name, self.losses.notes, list(container.streams.audio)
-        if (stream := audio_track(container)) is None:
-            raise SimtlError(f"{name} has no audio track to decode: give a file with sound")
-        if self.number is None:
-            others = [_described(tracks, other) for other in tracks if other is not stream]
-            note = (
-                f"sound track {_described(tracks, stream)} was read, and not {some_of(others)}: "
-                "choose with --track, or track= in Python"
-            )
-            if others and notes is not None and note not in notes:
-                notes.append(note)
-            return stream
-        if self.number not in range(1, len(tracks) + 1):
-            raise SimtlError(
-                f"{name} has {counted(len(tracks), 'sound track')}, and no track {self.number}: "
-                f"choose {some_of([_described(tracks, other) for other in tracks])}"
-            )
-        if not tracks[self.number - 1].codec_context:
-            raise SimtlError(f"FFmpeg cannot decode track {self.number} of {name}: choose another")
-        return tracks[self.number - 1]
-
-
-def _described(tracks: list[av.AudioStream], track: av.AudioStream) -> str:
-    """`2 (eng)`"""
-    number, language = tracks.index(track) + 1, track.language or "und"
-    return f"{number} ({language})" if language.isalpha() and language != "und" else str(number)
 
 
 def _ogg_links(file: BinaryIO) -> list[int]:

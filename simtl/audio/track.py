@@ -11,6 +11,7 @@ from av.stream import Disposition
 
 from simtl.audio.damage import Losses, format_name
 from simtl.audio.samples import LONGEST_SECONDS
+from simtl.errors import SimtlError, counted, some_of
 
 JITTER_SECONDS = 0.1  # timestamps stray this far with nothing lost
 JUMP_SECONDS = 10  # beyond this, a broadcast's clock was reset: the `ffmpeg` command's own limit
@@ -19,6 +20,7 @@ MOST_READ_ERRORS = 100
 # Elsewhere a timestamp does not tell the place, so a stretch is decoded from the file's start.
 SEEKABLE = {"flac", "matroska", "mov", "mp3", "ogg", "wv"}
 SEEKABLE_PCM = {"aiff", "au", "caf", "nistsphere", "w64", "wav"}
+HOW_TO_CHOOSE = ": choose with --track, or track= in Python"
 
 
 class Run(NamedTuple):
@@ -37,6 +39,38 @@ def audio_track(container: InputContainer) -> av.AudioStream | None:
     return max(tracks, key=lambda track: Disposition.default in track.disposition, default=None)
 
 
+def choose_track(
+    container: InputContainer, number: int | None, name: str, notes: list[str] | None
+) -> av.AudioStream:
+    """The track of this number, from 1, or the one that plays, with a note of any others."""
+    tracks, names = container.streams.audio, track_names(container)
+    if (stream := audio_track(container)) is None:
+        raise SimtlError(f"{name} has no audio track to decode: give a file with sound")
+    if number is None:
+        read = names.pop(tracks.index(stream))
+        note = f"sound track {read} was read, and not {some_of(names)}{HOW_TO_CHOOSE}"
+        if names and notes is not None and note not in notes:
+            notes.append(note)
+        return stream
+    if number not in range(1, len(tracks) + 1):
+        raise SimtlError(
+            f"{name} has {counted(len(tracks), 'sound track')}, and no track {number!r}: "
+            f"choose {some_of(names)}"
+        )
+    if not (stream := tracks[int(number) - 1]).codec_context:
+        raise SimtlError(f"FFmpeg cannot decode track {number} of {name}: choose another")
+    return stream
+
+
+def track_names(container: InputContainer) -> list[str]:
+    """`1`, or `2 (eng)` where the language is given."""
+    languages = (track.language or "und" for track in container.streams.audio)
+    return [
+        f"{number} ({language})" if language.isalpha() and language != "und" else str(number)
+        for number, language in enumerate(languages, 1)
+    ]
+
+
 class Track:
     def __init__(
         self, container: InputContainer, stream: av.AudioStream, big_endian: bool, losses: Losses
@@ -51,7 +85,7 @@ class Track:
         self._stamped = self._broadcast or Flags.generic_index not in flags or self._kind == "flac"
         self._start = (container.start_time or 0) / av.time_base
         self._missing = 0.0  # seconds lost since the last frame
-        self._watched = 0.0  # seconds of picture since the last frame
+        self._watched = 0.0  # seconds that other tracks have run since the last frame
         self._decoder = _decoder(stream, big_endian)
         self._frames = self._decoded()
 
@@ -77,7 +111,10 @@ class Track:
             earliest, latest = -JUMP_SECONDS, LONGEST_SECONDS
         if not earliest < drift < latest:
             return drift
-        if drift > JITTER_SECONDS:
+        if self._kind == "flac" and self.now and drift > 1e-3:  # its frames are numbered
+            self.losses.damage(self.now + self._missing, drift)
+            self._missing += drift
+        elif drift > JITTER_SECONDS:
             if self.now:  # sound may start after the picture
                 self.losses.dropout(self.now + self._missing, drift)
             self._missing += drift
@@ -142,7 +179,6 @@ class Track:
     def _packets(self) -> Iterator["av.Packet[Any] | None"]:
         """The track's packets, and then None, which empties the decoder."""
         ticks = [float(stream.time_base or 0) for stream in self.container.streams]
-        picture = next((stream.index for stream in self.container.streams.video), None)
         start, shown = (self.container.start_time or 0) / av.time_base, 0.0
         for _ in range(MOST_READ_ERRORS):
             try:
@@ -151,7 +187,7 @@ class Track:
                     if packet.pts is not None:
                         end = (packet.pts + (packet.duration or 0)) * ticks[index] - start
                         self.reached = max(self.reached, end)
-                        if index == picture:
+                        if index != self.stream.index:
                             self._watched += (end - shown) * (abs(end - shown) < JUMP_SECONDS)
                             shown = end
                     if index == self.stream.index and packet.size:
@@ -166,7 +202,7 @@ class Track:
 
 
 def _decoder(stream: av.AudioStream, big_endian: bool) -> av.AudioCodecContext:
-    """FFmpeg's choice, but for two that give wrong samples with no error."""
+    """FFmpeg's choice, but for those that give wrong samples with no error."""
     chosen = stream.codec_context
     if chosen.name == "opus" and "libopus" in av.codecs_available:
         # Its own Opus decoder puts bursts 65 dB over full scale into some good files.
@@ -174,6 +210,8 @@ def _decoder(stream: av.AudioStream, big_endian: bool) -> av.AudioCodecContext:
     elif big_endian and chosen.name.startswith("pcm_") and chosen.name.endswith("le"):
         name, options = chosen.name.removesuffix("le") + "be", {}
     else:
+        if chosen.name == "flac":  # a damaged frame may decode, to noise
+            chosen.options["err_detect"] = "crccheck+explode"
         return chosen
     other = av.CodecContext.create(name, "r")
     assert isinstance(other, av.AudioCodecContext)

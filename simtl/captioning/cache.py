@@ -2,16 +2,18 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from importlib.metadata import version
+from itertools import repeat
 
-from simtl.captioning.results import Caption, Cue, times_and_caption
+from simtl.captioning.results import Caption, Cue, Noted, tell, times_and_caption
 from simtl.clip import Clip
 from simtl.encoders import AudioEncoder
 from simtl.files import Store
 from simtl.progress import note
 
-VERSION = 2  # raise it whenever the same model and settings would give other results
-Results = Iterator[Caption | Cue]  # of one clip; raises if the clip is bad
+VERSION = 3  # raise it whenever the same model and settings would give other results
+Results = Noted[Caption | Cue]  # of one clip; raises if the clip is bad
 
 
 class ResultCache:
@@ -26,12 +28,21 @@ class ResultCache:
         self.digests = {clip.key: digest for clip, digest in digests if isinstance(digest, str)}
 
     def get(self, clip: Clip) -> bytes | None:
-        """None if there is no result, or a damaged one."""
-        return self.store.get(digest) if (digest := self.digests.get(clip.key)) else None
+        return self.recall(clip)[0]
 
-    def put(self, clip: Clip, result: bytes) -> None:
-        if (digest := self.digests.get(clip.key)) and self.encoder.digests([clip]) == [digest]:
-            self.store.put(digest, result)  # it did not change while it was read
+    def recall(self, clip: Clip) -> tuple[bytes | None, list[str]]:
+        """The result, or None if it is absent or damaged, and its notes, which are told again."""
+        entry = self.store.get(digest) if (digest := self.digests.get(clip.key)) else None
+        if entry is None:
+            return None, []
+        line, _, result = entry.partition(b"\n")
+        tell(clip, notes := json.loads(line))
+        return result, notes
+
+    def put(self, clip: Clip, result: bytes, notes: Sequence[str] = ()) -> None:
+        digest = self.digests.get(clip.key)
+        if digest and self.encoder.digests([clip]) == [digest]:  # it did not change meanwhile
+            self.store.put(digest, f"{json.dumps(notes)}\n".encode() + result)
 
     def inputs(self, clips: Sequence[Clip]) -> object:
         """All that decides these clips' results, in a form that JSON can hold."""
@@ -41,19 +52,23 @@ class ResultCache:
 def continue_captions(
     clips: Sequence[Clip], cache: ResultCache, caption: Callable[[list[Clip]], Iterator[Results]]
 ) -> Iterator[Results]:
-    """`caption` for what the cache lacks. A damaged clip gives no results at all."""
-    saved = [cache.get(clip) for clip in clips]
-    if done := len(clips) - saved.count(None):
+    """`caption` for what the cache lacks. A bad clip gives no results at all."""
+    saved = [cache.recall(clip) for clip in clips]
+    new = [clip for clip, (rows, _) in zip(clips, saved, strict=True) if rows is None]
+    if done := len(clips) - len(new):
         note(f"{done:,} of {len(clips):,} files were captioned before, and are not redone")
-    fresh = caption([clip for clip, rows in zip(clips, saved, strict=True) if rows is None])
+    fresh = caption(new)
 
-    def keeping(clip: Clip, results: Results) -> Results:
+    def keeping(clip: Clip, results: Results) -> Iterator[Caption | Cue]:
         whole = list(results)
-        cache.put(clip, json.dumps([_to_row(result) for result in whole]).encode())
+        cache.put(clip, json.dumps([_to_row(result) for result in whole]).encode(), results.notes)
         yield from whole
 
-    for clip, rows in zip(clips, saved, strict=True):
-        yield keeping(clip, next(fresh)) if rows is None else map(_from_row, json.loads(rows))
+    for clip, (rows, notes) in zip(clips, saved, strict=True):
+        if rows is None:
+            yield Noted(keeping(clip, results := next(fresh)), results.notes)
+        else:
+            yield Noted(map(_from_row, json.loads(rows), repeat(notes)), notes)
 
 
 Row = tuple[list[float], list[tuple[str, float]]]  # times, if any, and the captions
@@ -64,6 +79,6 @@ def _to_row(result: Caption | Cue) -> Row:
     return times, [(caption.text, caption.score) for caption in best.top()]
 
 
-def _from_row(row: Row) -> Caption | Cue:
+def _from_row(row: Row, notes: list[str]) -> Caption | Cue:
     times, caption = row[0], Caption.best_of(row[1])
-    return Cue(times[0], times[1], caption) if times else caption
+    return Cue(times[0], times[1], caption) if times else replace(caption, notes=tuple(notes))

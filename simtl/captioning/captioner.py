@@ -12,13 +12,14 @@ from typing import Any, NoReturn, TypeAlias, TypeVar, overload
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from simtl.audio.clips import find_clips
+from simtl.audio.clips import find_clips, on_track
 from simtl.captioning.cache import ResultCache
 from simtl.captioning.generator import Generator
 from simtl.captioning.inference import Compute, Timed, infer_clips, infer_moments
-from simtl.captioning.results import SILENCE, Caption, CaptionError, Cue, Match
+from simtl.captioning.results import SILENCE, Caption, CaptionError, Cue, Match, Noted
 from simtl.captioning.search import Embedded, index, rank
 from simtl.captioning.timeline import Windowing, merge
 from simtl.checkpoint import Checkpoint, open_checkpoint
@@ -130,52 +131,62 @@ class Captioner:
         return self.generator.model
 
     @overload
-    def caption(self, audio: Audio, sample_rate: float | None = None) -> Caption: ...  # type: ignore[overload-overlap]
+    def caption(  # type: ignore[overload-overlap]
+        self, audio: Audio, sample_rate: float | None = None, *, track: int | None = None
+    ) -> Caption: ...
     @overload
     def caption(
-        self, audio: Iterable[Audio], sample_rate: float | None = None
+        self, audio: Iterable[Audio], sample_rate: float | None = None, *, track: int | None = None
     ) -> list[Caption]: ...
-    def caption(self, audio: Any, sample_rate: float | None = None) -> Caption | list[Caption]:
+    def caption(
+        self, audio: Any, sample_rate: float | None = None, *, track: int | None = None
+    ) -> Caption | list[Caption]:
         """Caption a path, a clip, a file's bytes or an array, or each of a list of them."""
         single = _is_single(audio)
-        results = list(self.caption_each([audio] if single else audio, sample_rate))
+        results = list(self.caption_each([audio] if single else audio, sample_rate, track=track))
         captions = [result for result in results if isinstance(result, Caption)]
         if len(captions) < len(results):
             raise SimtlError(results[0]) if single else CaptionError(results)
         return captions[0] if single else captions
 
     def caption_each(
-        self, audio: Iterable[Audio], sample_rate: float | None = None
+        self, audio: Iterable[Audio], sample_rate: float | None = None, *, track: int | None = None
     ) -> Iterator[Caption | SimtlError]:
         """Each clip's caption, or what is wrong with the clip, as soon as its batch is done."""
-        clips, size = _clips(audio, sample_rate), self.generator.batch_size
-        return infer_clips(self.encoder, clips, self._captions, size, SILENCE)
+        clips, size = on_track(_clips(audio, sample_rate), track), self.generator.batch_size
+        for result, notes in infer_clips(self.encoder, clips, self._captions, size, SILENCE):
+            yield replace(result, notes=tuple(notes)) if isinstance(result, Caption) else result
 
     def timeline(
-        self, audio: Audio, sample_rate: float | None = None, **windowing: float
-    ) -> Iterator[Cue]:
+        self, audio: Audio, sample_rate: float | None = None, **options: Any
+    ) -> Noted[Cue]:
         """Timed captions for a recording of any length, as they come. Silence gets none.
 
-        `windowing` may set `window` and `pause`, in seconds, and `quiet_db`.
+        `options` may set `track`, `quiet_db`, and `window` and `pause` in seconds.
         """
-        return next(self.timeline_each([audio], sample_rate, **windowing))
+        return next(self.timeline_each([audio], sample_rate, **options))
 
     def timeline_each(
-        self, audio: Iterable[Audio], sample_rate: float | None = None, **windowing: float
-    ) -> Iterator[Iterator[Cue]]:
+        self,
+        audio: Iterable[Audio],
+        sample_rate: float | None = None,
+        *,
+        track: int | None = None,
+        **windowing: float,
+    ) -> Iterator[Noted[Cue]]:
         """Each recording's timeline, to be read before the next. Only a bad one's raises."""
-        clips = _clips(audio, sample_rate)
-        return map(merge, self._cues(clips, Windowing(**windowing)))
+        each = self._cues(on_track(_clips(audio, sample_rate), track), Windowing(**windowing))
+        return (Noted(merge(cues), cues.notes) for cues in each)
 
     def caption_windows(
-        self, path: PathLike, batch_size: int | None = None, **windowing: float
+        self, path: PathLike | Clip, batch_size: int | None = None, **windowing: float
     ) -> Iterator[Cue]:
         """A timeline before equal neighbours are merged. A `batch_size` stops work ahead."""
         return chain.from_iterable(self._cues(_clips([path]), Windowing(**windowing), batch_size))
 
     def embed_windows(
-        self, path: PathLike, batch_size: int | None = None, **windowing: float
-    ) -> Embedded:
+        self, path: PathLike | Clip, batch_size: int | None = None, **windowing: float
+    ) -> Iterator[Timed[NDArray[np.float32]]]:
         """The start, end and unit vector of each moment that `search` ranks. None is cached."""
         cutting = Windowing(**windowing)
         return chain.from_iterable(self._embedded(_clips([path]), cutting, batch_size))
@@ -201,7 +212,7 @@ class Captioner:
         single = _is_single(audio)
         clips = _clips([audio] if single else audio, sample_rate)
         vectors = infer_clips(self.encoder, clips, self._embed, self.generator.batch_size)
-        rows = [_checked(vector) for vector in vectors]
+        rows = [_checked(vector) for vector, _ in vectors]
         return rows[0] if single else torch.stack(rows) if rows else self._embed([])
 
     def embed_text(self, text: str | Iterable[str]) -> Tensor:
@@ -222,6 +233,8 @@ class Captioner:
         top: int = 10,
         per_file: int = 1,
         on_error: Callable[[SimtlError], None] = _raise,
+        *,
+        track: int | None = None,
         **windowing: float,
     ) -> list[Match]:
         """The moments in these files and folders that are most like `query`, best first.
@@ -232,7 +245,7 @@ class Captioner:
             raise SimtlError(f"cannot list {min(top, per_file)} matches: ask for 1 or more")
         cutting, wanted = Windowing(**windowing), self.embed_text(query).numpy()
         given = [paths] if isinstance(paths, str | os.PathLike) else paths
-        clips = find_clips(given, on_error)
+        clips = list(on_track(find_clips(given, on_error), track))
         cache = self.search_cache(clips, cutting)
         moments = index(
             clips, lambda new: self._embedded(new, cutting), len(wanted), cache, on_error
@@ -281,10 +294,10 @@ class Captioner:
 
     def _cues(
         self, clips: Iterable[Clip], windowing: Windowing, batch_size: int | None = None
-    ) -> Iterator[Iterator[Cue]]:
+    ) -> Iterator[Noted[Cue]]:
         lengths = filter(None, (data["seconds"] for data in self.config.training_data))
         each = self._moments(clips, windowing, self._captions, batch_size, min(lengths, default=0))
-        return (starmap(Cue, moments) for moments in each)
+        return (Noted(starmap(Cue, moments), moments.notes) for moments in each)
 
     def _embedded(
         self, clips: Iterable[Clip], windowing: Windowing, batch_size: int | None = None
@@ -298,7 +311,7 @@ class Captioner:
         compute: Compute[Result],
         batch_size: int | None,
         shortest: float = 0,
-    ) -> Iterator[Iterator[Timed[Result]]]:
+    ) -> Iterator[Noted[Timed[Result]]]:
         """Given a `batch_size`, each batch is computed when it is asked for, and none ahead."""
         workers = Workers(most=1) if batch_size else Workers()
         size = min(batch_size or self.generator.batch_size, self.generator.batch_size)

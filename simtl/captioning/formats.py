@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TextIO
 
-from simtl.captioning.results import Caption, Cue, times_and_caption
+from simtl.captioning.results import SILENCE, Caption, Cue, times_and_caption
 from simtl.progress import printable
 
 SUBTITLES = ("srt", "vtt")
@@ -51,6 +51,11 @@ class Writer:
         write = {"text": self._text, "csv": self._csv, "jsonl": self._jsonl}
         write.get(self.form, self._subtitle)(name, times, best.top(self.layout.top))
 
+    def end(self, start: float = 0.0) -> None:
+        """SRT has no header, and players refuse an empty file. So it says `silence` at `start`."""
+        if self.form == "srt" and self.begun and not self.count:
+            self.write("", Cue(start, start, SILENCE))
+
     def _text(self, name: str, times: list[float], captions: list[Caption]) -> None:
         for caption in captions:
             score = [f"{caption.score:.3f}"] if self.layout.top > 1 else []
@@ -78,6 +83,8 @@ class Writer:
         record = {"file_name": name, **dict(zip(("start", "end"), times, strict=False)), **best}
         if self.layout.top > 1:
             record["alternatives"] = others
+        if captions[0].notes:
+            record["notes"] = captions[0].notes
         self.stream.write(json.dumps(record) + "\n")
 
     def _subtitle(self, name: str, times: list[float], captions: list[Caption]) -> None:
@@ -98,4 +105,5 @@ def formatted(results: Iterable[tuple[str, Caption | Cue]], form: str, layout: L
     writer.begin()
     for name, result in results:
         writer.write(name, result)
+    writer.end()
     return stream.getvalue()

@@ -1,6 +1,7 @@
 """Clips through the encoder and then the model, whole or moment by moment, both stages at once."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import chain, groupby
 from typing import TypeVar
 
@@ -9,6 +10,7 @@ import torch
 
 from simtl.audio import Samples
 from simtl.audio.clips import stream_clip
+from simtl.captioning.results import Noted, tell
 from simtl.captioning.timeline import (
     Moment,
     Windowing,
@@ -28,11 +30,21 @@ Tag = TypeVar("Tag")
 Result = TypeVar("Result")
 Compute = Callable[[Sequence[Frames]], Iterable[Result]]
 Timed = tuple[float, float, Result]
-# A clip's number, with a moment, with what is wrong, or with None for its end.
-Event = tuple[int, Moment | SimtlError | None]
+Span = tuple[float, float]
 FIRST_BATCH = 32
 STREAMED_FROM_SECONDS = 60
 MOST_FRAMES = 4096  # beyond these, neighbours are averaged as they come
+
+
+@dataclass(eq=False)
+class Reading:
+    """A clip on its way, and what its decoder has had to leave out."""
+
+    clip: Clip
+    notes: list[str] = field(default_factory=list)
+
+
+Event = tuple[Reading, Moment | SimtlError | None]  # None is the clip's end
 
 
 def infer(
@@ -69,30 +81,37 @@ def infer_clips(
     compute: Compute[Result],
     batch_size: int,
     silence: Result | None = None,
-) -> Iterator[Result | SimtlError]:
-    """Each clip's result, or what is wrong with it. A silent clip gets `silence`, if given."""
+) -> Iterator[tuple[Result | SimtlError, list[str]]]:
+    """Each clip's result or error, with its notes. A silent clip gets `silence`, if given."""
     workers, rate, skip_silence = Workers(), encoder.sample_rate, silence is not None
 
-    def read(clip: Clip) -> Samples | Frames | None:
+    def read(reading: Reading) -> Samples | Frames | None:
         """A short clip's samples, or a long one's frames."""
+        clip, notes = reading.clip, reading.notes
         if not encoder.reads_audio and clip.held is None:
             return encoder.read(clip)
         head, length = [], 0
-        for chunk in (chunks := workers.until_stopped(stream_clip(clip, rate))):
+        for chunk in (chunks := workers.until_stopped(stream_clip(clip, rate, notes=notes))):
             head.append(chunk)
             if (length := length + len(chunk)) > STREAMED_FROM_SECONDS * rate:
                 break
         else:
             samples = np.concatenate(head)
             return None if skip_silence and is_silent([samples], rate) else samples
-        if skip_silence and is_silent(workers.until_stopped(stream_clip(clip, rate)), rate):
+        again = stream_clip(clip, rate, notes=(all_notes := list[str]()))
+        if skip_silence and is_silent(workers.until_stopped(again), rate):
+            notes[:] = all_notes
             return None
         return pool_frames(_encode_windows(encoder, chain(head, chunks)))
 
-    for _, result in infer(encoder, workers, clips, read, compute, batch_size, lambda _: None):
+    readings = map(Reading, clips)
+    for reading, result in infer(
+        encoder, workers, readings, read, compute, batch_size, lambda r: r
+    ):
         outcome = silence if result is None else result
         assert outcome is not None
-        yield outcome
+        tell(reading.clip, reading.notes)
+        yield outcome, reading.notes
 
 
 def infer_moments(
@@ -103,7 +122,7 @@ def infer_moments(
     compute: Compute[Result],
     batch_size: int,
     shortest: float = 0,
-) -> Iterator[Iterator[Timed[Result]]]:
+) -> Iterator[Noted[Timed[Result]]]:
     """For each clip, `compute` of each moment, on its file's clock. Batches run across clips.
 
     Moments under `shortest` seconds are filled out.
@@ -115,35 +134,37 @@ def infer_moments(
         raise SimtlError("this model reads precomputed features, not sound: caption whole clips")
 
     def events() -> Iterator[Event]:
-        for number, clip in enumerate(clips):
+        for reading in map(Reading, clips):
             try:
-                chunks = stream_clip(clip, rate, timed=True)
-                for moment in find_moments(chunks, rate, windowing, clip.start):
-                    yield number, moment
-                yield number, None  # so that a silent clip has its turn too
+                chunks = stream_clip(reading.clip, rate, timed=True, notes=reading.notes)
+                for moment in find_moments(chunks, rate, windowing, reading.clip.start):
+                    yield reading, moment
+                yield reading, None  # so that a silent clip has its turn too
             except SimtlError as error:
-                yield number, SimtlError(str(error))  # a traceback would keep samples alive
+                yield reading, SimtlError(str(error))  # a traceback would keep samples alive
 
     def read(event: Event) -> Samples | None:
         if isinstance(moment := event[1], SimtlError):
             raise moment
         return None if moment is None else pad_with_noise(amplify(moment.samples), length)
 
-    def tag(event: Event) -> tuple[int, tuple[float, float]]:
+    def tag(event: Event) -> tuple[Reading, Span]:
         return event[0], event[1][:2] if isinstance(event[1], Moment) else (0, 0)
 
     results = infer(encoder, workers, events(), read, compute, batch_size, tag)
-    for _, moments in groupby(results, lambda pair: pair[0][0]):
-        yield _timed((span, result) for (_, span), result in moments)
+    for reading, moments in groupby(results, lambda pair: pair[0][0]):
+        spans = ((span, result) for (_, span), result in moments)
+        yield Noted(_timed(reading, spans), reading.notes)
 
 
 def _timed(
-    moments: Iterable[tuple[tuple[float, float], Result | SimtlError | None]],
+    reading: Reading, moments: Iterable[tuple[Span, Result | SimtlError | None]]
 ) -> Iterator[Timed[Result]]:
     for span, result in moments:
         if isinstance(result, SimtlError):
             raise result
         if result is None:
+            tell(reading.clip, reading.notes)
             return  # without waiting for the next batch
         yield *span, result
 

@@ -1,10 +1,15 @@
 """What a model says of a recording."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
+from simtl.clip import Clip
 from simtl.errors import SimtlError, some_of
+from simtl.progress import note
+
+Result = TypeVar("Result", covariant=True)
 
 
 @dataclass(frozen=True)
@@ -12,6 +17,7 @@ class Caption:
     text: str
     score: float  # mean log-probability of its tokens, under the default length penalty
     alternatives: tuple["Caption", ...] = field(default=(), repr=False, compare=False)
+    notes: tuple[str, ...] = field(default=(), repr=False, compare=False)  # what was not heard
 
     def __str__(self) -> str:
         return self.text
@@ -44,6 +50,22 @@ class Cue:
     @property
     def text(self) -> str:
         return self.caption.text
+
+
+@dataclass(frozen=True)
+class Noted(Iterator[Result]):
+    """One clip's results as they come. Once they end, `notes` has what was not heard of it."""
+
+    results: Iterator[Result]
+    notes: Sequence[str]
+
+    def __next__(self) -> Result:
+        return next(self.results)
+
+
+def tell(clip: Clip, notes: Iterable[str]) -> None:
+    for text in notes:
+        note(f"note: {clip.name or clip.key}: {text}")
 
 
 def times_and_caption(result: Caption | Cue) -> tuple[list[float], Caption]:

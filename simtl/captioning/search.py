@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from simtl.captioning.cache import ResultCache
 from simtl.captioning.inference import Timed
-from simtl.captioning.results import Match
+from simtl.captioning.results import Match, Noted
 from simtl.clip import Clip
 from simtl.errors import SimtlError
 from simtl.progress import track
 
 Moments = NDArray[np.void]  # records of start, end and embedding
-Embedded = Iterator[Timed[NDArray[np.float32]]]  # one clip's moments
+Embedded = Noted[Timed[NDArray[np.float32]]]  # one clip's moments
 
 
 def index(
@@ -39,7 +39,7 @@ def index(
         except SimtlError as error:
             on_error(error)
         else:
-            cache.put(clip, moments.tobytes())
+            cache.put(clip, moments.tobytes(), windows.notes)
             yield clip, moments
 
 

@@ -14,7 +14,7 @@ import typer
 
 from simtl.cli import options
 from simtl.cli.failures import Failures
-from simtl.clip import Clip
+from simtl.clip import Clip, time_fragment
 from simtl.errors import SimtlError
 from simtl.files import check_rerun, expand, save_with_receipt
 from simtl.progress import note, track
@@ -55,6 +55,7 @@ def caption(
     ] = False,
     top: Annotated[int, typer.Option(min=1, help="Give this many captions, with scores.")] = 1,
     clip_column: options.ClipColumnOption = None,
+    sound_track: options.TrackOption = None,
     window: options.WindowOption = None,
     quiet_db: options.QuietOption = None,
     device: options.DeviceOption = "auto",
@@ -63,10 +64,11 @@ def caption(
     encoder_weights: options.WeightsOption = None,
 ) -> None:
     """Describe each recording in a sentence, or as a timeline."""
-    from simtl.audio.clips import find_clips
+    from simtl.audio.clips import find_clips, on_track
     from simtl.captioning import Captioner, load
     from simtl.captioning.cache import continue_captions
     from simtl.captioning.formats import FORMATS, SUBTITLES, Layout, Writer
+    from simtl.captioning.results import Noted
     from simtl.captioning.timeline import Windowing
     from simtl.fast.allocator import keep_freed_memory
 
@@ -84,7 +86,7 @@ def caption(
     windowing = Windowing(**settings) if layout.timed else None
 
     failures = Failures()
-    clips = find_clips(paths, failures.add, clip_column)
+    clips = list(on_track(find_clips(paths, failures.add, clip_column), sound_track))
     if subtitles:  # a file's segments share its subtitles
         clips.sort(key=lambda clip: (clip.path, clip.start))
     files = list(dict.fromkeys(clip.path for clip in clips))
@@ -112,8 +114,9 @@ def caption(
 
     def describe(clips: list[Clip]) -> Iterator["Results"]:
         if windowing:
-            return captioner.timeline_each(clips, **settings)
-        return map(_only, captioner.caption_each(clips))
+            return captioner.timeline_each(clips, track=sound_track, **settings)
+        results = captioner.caption_each(clips)
+        return (Noted(_only(each), getattr(each, "notes", ())) for each in results)
 
     keep_freed_memory()
     if not output:
@@ -139,7 +142,7 @@ def caption(
     raise typer.Exit(failures.status)
 
 
-def _only(result: "Caption | SimtlError") -> "Results":
+def _only(result: "Caption | SimtlError") -> Iterator["Caption"]:
     if isinstance(result, SimtlError):
         raise result
     yield result
@@ -149,18 +152,23 @@ def _write(
     clips: Iterable[Clip], each: Iterator["Results"], writer: "Writer", failures: Failures
 ) -> None:
     """If no clip can be read, nothing is written, not even a header."""
+    start = 0.0
     for clip in clips:
         name, before, results = clip.name, writer.count, next(each)
+        times = time_fragment(clip.start, clip.end) * writer.layout.timed
         try:
             for result in results:
-                writer.write(name.removesuffix(clip.fragment * writer.layout.timed), result)
+                writer.write(name.removesuffix(times), result)
                 writer.stream.flush()
         except SimtlError as error:
             failures.add(error)
             continue
         if writer.count == before:
             writer.begin()
-            note(f"{name} is silent, so it has no captions: --quiet-db -90 takes in faint hiss")
+            start = clip.start
+            if not results.notes:  # which give a better reason
+                note(f"{name} is silent, so it has no captions: --quiet-db -90 takes in faint hiss")
+    writer.end(start)
 
 
 def _subtitle_files(clips: list[Clip], folder: Path | None, form: str) -> dict[Path, list[Clip]]:

@@ -63,6 +63,14 @@ QuietOption = Annotated[
         "--quiet-db", help="A steady level below this is silence; by default, only hiss is."
     ),
 ]
+TrackOption = Annotated[
+    int | None,
+    typer.Option(
+        "--track",
+        min=1,
+        help="Which sound track of each file, from 1. By default, the one that plays.",
+    ),
+]
 ReferencesArgument = Annotated[
     Path, typer.Argument(help="A manifest or a dataset's caption file: CSV, JSON or JSON Lines.")
 ]

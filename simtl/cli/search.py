@@ -26,6 +26,7 @@ def search(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write to a file.")] = None,
     overwrite: options.OverwriteOption = False,
     clip_column: options.ClipColumnOption = None,
+    track: options.TrackOption = None,
     window: options.WindowOption = None,
     quiet_db: options.QuietOption = None,
     device: options.DeviceOption = "auto",
@@ -34,7 +35,7 @@ def search(
     text_encoder: options.TextEncoderOption = None,
 ) -> None:
     """Find the files and moments that sound like a description."""
-    from simtl.audio.clips import find_clips
+    from simtl.audio.clips import find_clips, on_track
     from simtl.captioning import load
     from simtl.captioning.formats import clock
     from simtl.captioning.timeline import Windowing
@@ -43,7 +44,8 @@ def search(
     if len(models := options.models(model)) > 1:
         raise SimtlError("search compares one model's embeddings: give --model once")
     failures, settings = Failures(), options.given(window=window, quiet_db=quiet_db)
-    windowing, clips = Windowing(**settings), find_clips(paths, failures.add, clip_column)
+    windowing = Windowing(**settings)
+    clips = list(on_track(find_clips(paths, failures.add, clip_column), track))
     if output:
         output, as_json = check_rerun(output, overwrite), as_json or output.suffix == ".json"
     captioner = load(
@@ -58,7 +60,7 @@ def search(
         check_rerun(output, overwrite, job := [query, top, per_file, as_json, inputs])
 
     keep_freed_memory()
-    matches = captioner.search(clips, query, top, per_file, failures.add, **settings)
+    matches = captioner.search(clips, query, top, per_file, failures.add, track=track, **settings)
     if as_json:
         lines = [json.dumps({"matches": [asdict(match) for match in matches]}, default=str)]
     else:

@@ -25,6 +25,7 @@ from simtl.encoders.weights import (
     under,
 )
 from simtl.errors import SimtlError
+from simtl.hardware import AveragePool
 
 SIZES = {"tiny": (384, 4, 6), "base": (512, 6, 8), "small": (768, 12, 12)}  # width, blocks, heads
 CONFIG_KEYS = ("d_model", "encoder_layers", "encoder_attention_heads", "num_mel_bins")
@@ -116,11 +117,11 @@ class WhisperStatistics(Whisper):
         """(batch, frames / 24, 8 x width): each block's mean, and the first and third's spread."""
         statistics = []
         for number, x in enumerate(islice(self.layers(waves, augment), 1, None)):
-            size = 1, max(1, round(x.shape[1] / POOLED))
+            pool = AveragePool((1, max(1, round(x.shape[1] / POOLED))))
             image = x.float()[:, None].permute(0, 3, 1, 2)  # one row, channels last
-            statistics.append(mean := F.adaptive_avg_pool2d(image, size))
+            statistics.append(mean := pool(image))
             if number in (0, 2):
-                variance = F.adaptive_avg_pool2d(image.square(), size) - mean.square()
+                variance = pool(image.square()) - mean.square()
                 statistics.append(variance.relu().sqrt())  # at 0, clamp's gradient is infinite
         return torch.cat(statistics, 1)[:, :, 0].mT
 

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from typing import TypeVar
 
-from simtl.audio import stream_audio
+from simtl.audio.clips import stream_clip
+from simtl.audio.track import HOW_TO_CHOOSE
 from simtl.captioning import Captioner, Cue
 from simtl.captioning.formats import Layout, formatted
 from simtl.captioning.timeline import Windowing, merge
@@ -35,7 +36,7 @@ class Analysis:
         """The spectrogram, then each cue as it is made or grows, then the files to download."""
         yield from self._read(upload)
         cues: list[Cue] = []
-        for window in self._in_turns(self.captioner.caption_windows(upload.path, **self.options)):
+        for window in self._in_turns(self.captioner.caption_windows(upload.clip, **self.options)):
             cues[-1:] = merge([*cues[-1:], window])
             cue = cues[-1]
             captions = [
@@ -56,7 +57,7 @@ class Analysis:
             yield from self._read(upload)
         if upload.embedded is None:
             windows = []
-            for window in self._in_turns(self.captioner.embed_windows(upload.path, **self.options)):
+            for window in self._in_turns(self.captioner.embed_windows(upload.clip, **self.options)):
                 windows.append(window)
                 yield {"stage": "indexing", "share": window[1] / upload.seconds}
             upload.embedded = windows
@@ -72,7 +73,7 @@ class Analysis:
             yield from self._read(upload)
         copy = self.uploads.add(part)
         try:
-            for done in COPIERS[part](upload.path, copy.path, self.limits.seconds):
+            for done in COPIERS[part](upload.clip, copy.path, self.limits.seconds):
                 yield {"stage": "converting", "share": done / upload.seconds}
         except BaseException:
             self.uploads.remove(copy.key)
@@ -80,10 +81,10 @@ class Analysis:
         yield {"result": copy.key}
 
     def _read(self, upload: Upload) -> Job:
-        """Decode all of it, so that a long or damaged recording never reaches the model."""
-        spectrogram, media = Spectrogram(), None
-        for chunk in stream_audio(upload.path, RATE, longest=self.limits.seconds, timed=True):
-            media, before = media or inspect_media(upload.path), spectrogram.seconds
+        """Decode all of it, so that a long or unreadable recording never reaches the model."""
+        spectrogram, media, notes = Spectrogram(), None, list[str]()
+        for chunk in stream_clip(upload.clip, RATE, self.limits.seconds, True, notes):
+            media, before = media or inspect_media(upload.clip), spectrogram.seconds
             spectrogram.add(chunk)
             if before // 30 < spectrogram.seconds // 30:
                 share = spectrogram.seconds / media.seconds if media.seconds else None
@@ -91,8 +92,9 @@ class Analysis:
         assert media is not None
         upload.seconds = spectrogram.seconds
         levels = base64.b64encode(spectrogram.levels().tobytes()).decode()
-        facts = media._replace(seconds=upload.seconds)._asdict()
-        yield {"recording": facts | {"bands": BANDS, "levels": levels}}
+        facts = media._replace(seconds=upload.seconds, exact=media.exact and not notes)._asdict()
+        shown = [printable(note.removesuffix(HOW_TO_CHOOSE)) for note in notes]  # it has a menu
+        yield {"recording": facts | {"bands": BANDS, "levels": levels, "notes": shown}}
 
     def _in_turns(self, items: Iterator[Item]) -> Iterator[Item]:
         while (item := self.model.submit(next, items, None).result()) is not None:

@@ -9,8 +9,10 @@ import av
 import numpy as np
 from av.container import InputContainer
 
-from simtl.audio import stream_audio
+from simtl.audio.clips import stream_clip
 from simtl.audio.decode import open_audio
+from simtl.audio.track import choose_track, track_names
+from simtl.clip import Clip
 from simtl.errors import SimtlError
 
 # Browsers seek MP3 and raw AAC by estimate, and may play a video without sound they do not know.
@@ -24,11 +26,13 @@ class Media(NamedTuple):
     seconds: float  # by the header, or 0
     video: bool
     exact: bool  # a browser that plays the file plays the captioned track, on the same clock
+    tracks: list[str]  # the names of its sound tracks
+    track: int  # the one that is read, from 1
 
 
-def inspect_media(path: Path) -> Media:
+def inspect_media(clip: Clip) -> Media:
     """For a file whose audio is known to open."""
-    with open_audio(path) as container:
+    with open_audio(clip.path) as container:
         exact = (
             container.format.name.split(",")[0] in EXACT_FORMATS
             and len(container.streams.audio) == 1
@@ -36,23 +40,26 @@ def inspect_media(path: Path) -> Media:
             and abs(container.start_time or 0) < av.time_base / 10
         )
         seconds = (container.duration or 0) / av.time_base
-        return Media(seconds, _video_stream(container) is not None, exact)
+        stream = choose_track(container, clip.track, clip.key, None)
+        number = container.streams.audio.index(stream) + 1
+        video = _video_stream(container) is not None
+        return Media(seconds, video, exact, track_names(container), number)
 
 
-def copy_sound(path: Path, copy: Path, longest: float) -> Iterator[float]:
+def copy_sound(clip: Clip, copy: Path, longest: float) -> Iterator[float]:
     """Write the track that the model gets as WAV, and yield the seconds done."""
     with wave.open(str(copy), "wb") as file:
         file.setparams((1, 2, SOUND_RATE, 0, "NONE", ""))
-        for chunk in stream_audio(path, SOUND_RATE, longest=longest, timed=True):
+        for chunk in stream_clip(clip, SOUND_RATE, longest, timed=True, notes=[]):
             file.writeframes((chunk.clip(-1, 1) * 32767).astype(np.int16).tobytes())
             yield file.getnframes() / SOUND_RATE
 
 
-def copy_picture(path: Path, copy: Path, longest: float) -> Iterator[float]:
+def copy_picture(clip: Clip, copy: Path, longest: float) -> Iterator[float]:
     """Write a small, silent WebM, and yield the seconds done."""
     options = {"deadline": "realtime", "cpu-used": "8", "g": "60", "b": "1M"}
     try:
-        with open_audio(path) as source, av.open(str(copy), "w", "webm") as target:
+        with open_audio(clip.path) as source, av.open(str(copy), "w", "webm") as target:
             stream = target.add_stream("libvpx", FRAME_RATE, options)
             assert isinstance(stream, av.VideoStream)
             encoder = stream.codec_context
@@ -67,7 +74,9 @@ def copy_picture(path: Path, copy: Path, longest: float) -> Iterator[float]:
                     yield tick / FRAME_RATE
             target.mux(stream.encode(None))
     except av.FFmpegError as error:
-        raise SimtlError(f"the picture of {path} cannot be shown ({error.strerror})") from error
+        raise SimtlError(
+            f"the picture of {clip.path} cannot be shown ({error.strerror})"
+        ) from error
 
 
 def _small_frames(source: InputContainer, longest: float) -> Iterator[tuple[int, np.ndarray]]:

@@ -1,6 +1,7 @@
 """The page's files, and the requests that it makes."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import asdict
@@ -45,7 +46,10 @@ def build_app(analysis: Analysis, stopping: Callable[[], bool]) -> Starlette:
             raise HTTPException(411, "Send a Content-Length.")
         if int(request.headers["content-length"]) > limits.size:
             raise HTTPException(413, f"This is too large: give up to {limits.megabytes} MB.")
-        upload = uploads.add(request.query_params.get("name", "the recording"))
+        if not re.fullmatch(r"[0-9]{0,4}", track := request.query_params.get("track", "")):
+            raise HTTPException(400, "Give the track as a number, from 1.")
+        name = request.query_params.get("name", "the recording")
+        upload = uploads.add(name, int(track) if track else None)
         try:
             with upload.path.open("wb") as file:
                 async for chunk in request.stream():

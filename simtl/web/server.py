@@ -5,8 +5,6 @@ import os
 import signal
 import socket
 import sys
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import uvicorn
 
@@ -17,7 +15,9 @@ from simtl.progress import note
 from simtl.web.analysis import Analysis
 from simtl.web.guard import Guard
 from simtl.web.routes import build_app
-from simtl.web.uploads import Limits, Uploads
+from simtl.web.uploads import Limits, Uploads, upload_folder
+
+HANG_UPS = ("SIGHUP", "SIGQUIT", "SIGBREAK")
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -39,8 +39,11 @@ def serve(
     host = f"[{address}]" if ":" in address else address
     private = ipaddress.ip_address(address).is_loopback
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    with TemporaryDirectory(prefix="simtl-", ignore_cleanup_errors=True) as folder:
-        analysis = Analysis(captioner, Uploads(Path(folder)), limits, windowing)
+    for number in signal.Signals:  # a closed terminal, unless nohup has been told to ignore it
+        if number.name in HANG_UPS and signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, lambda *_: signal.raise_signal(signal.SIGTERM))
+    with upload_folder() as folder:
+        analysis = Analysis(captioner, Uploads(folder), limits, windowing)
         app = build_app(analysis, stopping=lambda: server.should_exit)
         guarded = Guard(app, {host, "localhost"} if private else None)
         if not private:

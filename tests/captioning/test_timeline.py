@@ -96,13 +96,13 @@ def test_a_bad_or_silent_recording_costs_its_neighbours_nothing(captioner, story
     assert [told(cues) for cues in each] == [[], first]
 
 
-def test_cues_before_the_damage_are_given_and_then_the_error(captioner, tmp_path):
-    write_audio(path := tmp_path / "a.flac", recording([("low", 1), (None, 40)]), toy.RATE)
-    path.write_bytes(path.read_bytes()[:-20_000])
-    cues = captioner.timeline(path)
-    assert told([next(cues)]) == [(0, 1, "low")]
-    with pytest.raises(SimtlError, match="cut short"):
-        next(cues)
+def test_a_damaged_recording_is_captioned_with_a_note(captioner, tmp_path, capsys):
+    write_audio(path := tmp_path / "a.wav", recording([("low", 1), (None, 40)]), toy.RATE)
+    path.write_bytes(path.read_bytes()[: 2 * 30 * toy.RATE])
+    note = "the file is cut short (truncated), and ends after 30.0 s"
+    assert told(cues := captioner.timeline(path)) == [(0, 1, "low")]
+    assert [*cues.notes] == [*captioner.caption(path).notes] == [note]
+    assert capsys.readouterr().err == f"note: {path}: {note}\n" * 2
 
 
 def test_alternatives_differ_and_are_less_likely(captioner):

@@ -10,7 +10,7 @@ from simtl.audio import write_audio
 from simtl.captioning import inference
 from simtl.encoders import AudioEncoder
 from tests import toy
-from tests.recordings import dialogue, kind_of, recording
+from tests.recordings import dialogue, ffmpeg, kind_of, recording
 
 
 @pytest.fixture
@@ -115,11 +115,40 @@ def test_not_even_overwrite_replaces_an_input(caption, tmp_path):
     assert (tmp_path / "in/0/0.wav").read_bytes() == before
 
 
-def test_a_damaged_recording_gets_no_half_of_its_subtitles(caption, tmp_path):
+def test_what_was_lost_is_said_again_when_the_cache_answers(caption, cli, toy_model, tmp_path):
     write_audio(path := tmp_path / "a.flac", recording([("low", 1), (None, 40)]), toy.RATE)
     path.write_bytes(path.read_bytes()[:-20_000])
-    assert "cut short" in caption(path, "-o", "a.srt").err
-    assert not (tmp_path / "a.srt").exists()
+    for _ in "12":
+        results = [caption("a.flac", "-o", name) for name in ("a.srt", "a.jsonl")]
+        results.append(cli("search", "--model", toy_model, "a.flac", "a low tone"))
+        for result in results:
+            assert (result.status, result.err.count("note: a.flac: the file is cut short")) == (
+                0,
+                1,
+            )
+    assert [kind_of(text) for *_, text in dialogue("a.srt")] == ["low"]
+    assert "cut short" in json.loads((tmp_path / "a.jsonl").read_text())["notes"][-1]
+    (tmp_path / "m.csv").write_text("path,caption\na.flac,a low tone hums\n")
+    checked = cli("check", "m.csv")
+    assert checked.status == 1
+    assert "cut short" in checked.out + checked.err
+
+
+def test_each_sound_track_has_its_own_captions_and_no_srt_is_empty(caption, cli, toy_model):
+    ffmpeg(
+        "-i", "story.wav", "-map", 0, "-map", 0, "-filter:a:0", "volume=0", "-c:a", "flac", "a.mka"
+    )
+    first = caption("a.mka", "-o", "first.srt")
+    assert "not 2: choose with --track" in first.err
+    assert "--quiet-db" not in first.err
+    assert dialogue("first.srt") == [("0:00:00.00", "0:00:01.00", "silence")]
+    assert caption("a.mka", "--format=srt").out.endswith("silence\n\n")
+    assert "note" not in caption("a.mka", "--track=2", "-o", "second.srt").err
+    assert [kind_of(text) for *_, text in dialogue("second.srt")] == ["low", "high"]
+    assert caption("a.mka", "--track=2", "--timeline").out.startswith("a.mka\t")
+    assert "no track 3: choose 1, 2" in caption("a.mka", "--track=3").err
+    search = "search", "--model", toy_model, "a.mka", "a low tone hums"
+    assert [bool(cli(*search, *track).out) for track in ([], ["--track=2"])] == [False, True]
 
 
 def test_a_cache_that_cannot_be_written_stops_nothing(caption, tmp_path, monkeypatch):

@@ -187,6 +187,19 @@ def test_a_lost_server_is_reported_and_the_recording_is_kept(page, served, story
         ]
 
 
+def test_another_sound_track_is_named_and_can_be_chosen(page, story, tmp_path):
+    tracks = ["-map", 0, "-map", 0, "-filter:a:0", "volume=0", "-c:a", "flac"]
+    ffmpeg("-i", story("story.wav"), *tracks, path := tmp_path / "two.mka")
+    give(page, path)
+    expect(page.locator("#notes")).to_have_text("Sound track 1 was read, and not 2.")
+    page.get_by_label("Sound track").select_option("2")
+    expect(page.get_by_label("Download SRT")).to_be_visible()
+    assert kinds(page) == ["low", "high"]
+    expect(page.locator("#notes")).to_be_hidden()
+    give(page, story("story.wav"))
+    expect(page.get_by_label("Sound track")).to_be_hidden()
+
+
 def test_a_server_that_falls_silent_is_reported(page, story):
     page.clock.install()
     page.route("**/timeline", lambda route: None)  # never answered

@@ -1,10 +1,13 @@
 import http.client
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +16,7 @@ import requests
 
 from simtl.audio import read_audio, write_audio
 from simtl.captioning import Caption, Cue
+from simtl.web.uploads import upload_folder
 from tests import toy
 from tests.recordings import ffmpeg, kind_of, recording
 from tests.web.browsers import until
@@ -197,27 +201,62 @@ def test_the_spectrogram_shows_a_tone_at_its_time_and_pitch(seconds):
     assert [low[0], low[-1], high[0], high[-1]] == pytest.approx([0, 2, 5, 6], abs=0.05)
 
 
-def test_the_command_answers_only_this_machine_and_cleans_up(captioner, toy_model, tmp_path):
-    command = [sys.executable, "-m", "simtl", "serve", "--model", toy_model, "--port=0"]
+@contextmanager
+def command(toy_model, folder, *options):
+    """The process and its address, once it holds one upload."""
     with subprocess.Popen(
-        [*command, "--max-megabytes=1", "--max-minutes=2"],
-        env=os.environ | {"TMPDIR": str(tmp_path)},
+        [sys.executable, "-m", "simtl", "serve", "--model", toy_model, "--port=0", *options],
+        env=os.environ | {"TMPDIR": str(folder)},
         stdout=subprocess.PIPE,
         text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # also under nohup
     ) as server:
         try:
             url = server.stdout.readline().strip()
-            assert url.startswith("http://127.0.0.1:")
-            settings = requests.get(f"{url}/settings", timeout=120).json()
-            assert settings == {"megabytes": 1, "minutes": 2, "search": True}
-            assert "default-src 'self'" in requests.get(url).headers["content-security-policy"]
-            for header in ({"Host": "other.test"}, {"Origin": "http://other.test"}):
-                assert requests.post(f"{url}/recordings", b"a", headers=header).status_code == 403
-            requests.post(f"{url}/recordings", b"a").raise_for_status()
-            assert len(list(tmp_path.glob("simtl-*/*"))) == 1
+            requests.post(f"{url}/recordings", b"a", timeout=120).raise_for_status()
+            yield server, url
         finally:
             server.terminate()
+
+
+def test_the_command_answers_only_this_machine_and_cleans_up(captioner, toy_model, tmp_path):
+    with command(toy_model, tmp_path, "--max-megabytes=1", "--max-minutes=2") as (_, url):
+        assert url.startswith("http://127.0.0.1:")
+        settings = requests.get(f"{url}/settings").json()
+        assert settings == {"megabytes": 1, "minutes": 2, "search": True}
+        assert "default-src 'self'" in requests.get(url).headers["content-security-policy"]
+        for header in ({"Host": "other.test"}, {"Origin": "http://other.test"}):
+            assert requests.post(f"{url}/recordings", b"a", headers=header).status_code == 403
+        assert len(list(tmp_path.glob("simtl-*/*"))) == 1
     assert not list(tmp_path.glob("simtl-*")), "uploads outlived the server"
+
+
+def test_uploads_go_with_a_hang_up_and_a_killed_servers_at_the_next_start(
+    captioner, toy_model, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with upload_folder() as living:
+        (living / "kept").touch()
+        with command(toy_model, tmp_path) as (server, _):
+            server.kill()
+        [left] = set(tmp_path.glob("simtl-*/*")) - {living / "kept"}
+        with command(toy_model, tmp_path) as (server, _):
+            assert not left.parent.exists()
+            server.send_signal(signal.SIGHUP)
+            server.wait(60)
+        assert list(tmp_path.glob("simtl-*/*")) == [living / "kept"]
+    assert not list(tmp_path.glob("simtl-*"))
+
+
+def test_a_damaged_upload_is_captioned_and_played_with_a_note(served, tmp_path):
+    path = saved(tmp_path / "a.wav", recording())
+    path.write_bytes(path.read_bytes()[: 2 * 6 * toy.RATE])
+    first, *_, last = events((address := upload(served, path)) + "/timeline")
+    assert first["recording"]["notes"] == [
+        "the file is cut short (truncated), and ends after 6.0 s"
+    ]
+    assert kind_of(last["result"]["srt"]) == "low"
+    assert "result" in [*events(f"{address}/sound")][-1]
 
 
 def test_a_port_in_use_gets_one_line(cli):

@@ -15,14 +15,15 @@ let upload = null;
 let playable = null; // the promise of a recording's sound and picture
 let captioning, searching, recording; // the AbortController of each
 
-function open(file, fromMicrophone = false) {
+function open(file, fromMicrophone = false, track = "") {
   if (file && file.size > settings.megabytes * 1e6) {
     const megabytes = Math.ceil(file.size / 1e5) / 10;
     return complain(`${file.name} is ${megabytes} MB, and the limit is ${settings.megabytes} MB. Compress it, or cut it in parts.`);
   }
   recording?.abort();
   upload?.close();
-  upload = file && new Upload(file);
+  upload = file && new Upload(file, track);
+  if (!track) ui.track.hidden = true;
   ui.save.hidden = !fromMicrophone;
   if (fromMicrophone) Object.assign(ui.save, { download: file.name, href: address(file, upload.signal) });
   playable = null;
@@ -68,6 +69,7 @@ async function caption() {
     const files = await own.run("timeline", onEvent, signal);
     ui.working.hidden = true;
     if (captions.count()) offer(files);
+    else if (ui.notes.textContent) write(ui.summary, "What the model heard is silent, so there are no captions.");
     else write(ui.summary, "This recording is silent, so it has no captions.");
   } catch (error) {
     if (signal.aborted) return;
@@ -84,6 +86,7 @@ function onEvent(event) {
   showProgress({ stage: "captioning", share: 0 });
   captions.clear();
   axis.show(event.recording);
+  showLeftOut(event.recording);
   ui.results.hidden = false;
   ui.search.hidden = !settings.search;
   const own = upload;
@@ -93,6 +96,14 @@ function onEvent(event) {
     write(ui.playbackNote, "");
     report(error);
   });
+}
+
+// What the model does not hear: other sound tracks, damage, ultrasound.
+function showLeftOut({ tracks, track, notes }) {
+  ui.track.replaceChildren(...tracks.map((name, index) => element("option", { value: index + 1 }, `Track ${name}`)));
+  ui.track.value = track;
+  ui.track.hidden = tracks.length < 2;
+  write(ui.notes, notes.map((note) => `${note[0].toUpperCase()}${note.slice(1)}.`).join(" "));
 }
 
 // A share of null is unknown, and the bar then only shows that work goes on.
@@ -154,6 +165,7 @@ ui.file.onchange = () => {
   if (ui.file.files.length) open(ui.file.files[0]);
   ui.file.value = ""; // so that the same file can be chosen again
 };
+ui.track.onchange = () => open(upload.file, false, ui.track.value);
 ui.clear.onclick = () => open(null);
 ui.stop.onclick = () => {
   captioning.abort();

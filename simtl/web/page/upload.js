@@ -11,8 +11,10 @@ export class Upload {
   #lifetime = new AbortController();
   signal = this.#lifetime.signal;
 
-  constructor(file) {
+  // With no track, the server takes the one that a player would.
+  constructor(file, track = "") {
     this.file = file;
+    this.track = track;
   }
 
   // Stop all of its work, and have the server delete it.
@@ -43,7 +45,7 @@ export class Upload {
       let response = this.#key && (await ask());
       if (!response || response.status === 404) {
         // It was never sent, or the server has restarted or swept it away.
-        this.#key = await send(this.file, stopped, (share) => {
+        this.#key = await send(this, stopped, (share) => {
           alive();
           report({ stage: "uploading", share });
         });
@@ -87,10 +89,10 @@ function connected(promise) {
 }
 
 // fetch cannot report an upload's progress.
-function send(file, signal, onShare) {
+function send({ file, track }, signal, onShare) {
   return new Promise((resolve, reject) => {
     const request = new XMLHttpRequest();
-    request.open("POST", `recordings?${new URLSearchParams({ name: file.name })}`);
+    request.open("POST", `recordings?${new URLSearchParams({ name: file.name, track })}`);
     request.upload.onprogress = ({ loaded, total }) => signal.aborted || onShare(loaded / total);
     request.onloadend = () =>
       request.status === 201 ? resolve(request.response) : reject(new Error(request.response || LOST));
