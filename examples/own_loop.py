@@ -22,7 +22,7 @@ audio = torch.stack([resample_steps(cache.get(c).values, model.config.steps) for
 captions = [vocabulary.encode(clip.captions[0]) for clip in clips]
 tokens, targets = teacher_forcing(captions, vocabulary.prompt)
 
-optimiser = torch.optim.RAdam(model.parameters(), lr=1e-3)
+optimiser = torch.optim.AdamW(model.parameters(), lr=1e-3)
 model.train()
 for epoch in range(10):
     for rows in torch.randperm(len(clips)).split(32):

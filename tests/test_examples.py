@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import simtl
+from simtl.manifest import Clip, write_manifest
 from tests import toy
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -22,12 +23,15 @@ def example(monkeypatch, capsys):
     return run
 
 
-def test_own_loop(example, toy_model, toy_manifest, tmp_path):
-    losses = [
-        float(line.split()[-1]) for line in example("own_loop", toy_model, toy_manifest, tmp_path)
-    ]
-    assert len(losses) == 10
-    assert "hums" in simtl.load(tmp_path).caption(toy.sound("low"), toy.RATE).text
+def test_own_loop_teaches_a_new_caption(example, toy_model, toy_manifest, tmp_path):
+    taught, low = "static hisses deep and low", toy_manifest.parent / "train/low0.wav"
+    copies = [shutil.copy(low, tmp_path / f"{number}.wav") for number in range(128)]  # 4 batches
+    manifest = tmp_path / "clips.csv"
+    write_manifest([Clip(path, (taught,), split="train") for path in copies], manifest)
+    lines = example("own_loop", toy_model, manifest, tmp_path / "model")
+    losses = [float(line.split()[-1]) for line in lines]
+    assert losses[-1] < 0.8 * losses[0]
+    assert simtl.load(tmp_path / "model").caption(low).text == taught
 
 
 def test_new_loss(example, toy_manifest, tmp_path):

@@ -25,9 +25,9 @@ def assert_same_gradients(ours, truth, names):
     scale = max(p.grad.norm() for p in truth)
     for name, mine, true in zip(names, ours, truth, strict=True):
         if name.endswith(("whole.key.bias", "conv.bias")):  # sums that cancel, wholly or nearly
-            assert (mine.grad - true.grad).norm() < 1e-6 * scale, name
+            assert (mine.grad.cpu() - true.grad).norm() < 1e-6 * scale, name
         else:
-            assert relative_error(mine.grad, true.grad) < 1e-5, name
+            assert relative_error(mine.grad.cpu(), true.grad) < 1e-5, name
 
 
 @pytest.mark.parametrize("prepare", [lambda net: net, accelerate], ids=["plain", "accelerated"])
@@ -49,7 +49,7 @@ def test_outputs_and_gradients_are_those_of_the_step_by_step_equations(
     assert max(map(relative_error, ours, truth)) < 1e-5
     assert relative_error(x.grad.cpu(), y.grad) < 1e-5
     names = [name for name, _ in fast.named_parameters()]
-    assert_same_gradients(list(fast.cpu().parameters()), list(slow.parameters()), names)
+    assert_same_gradients(list(fast.parameters()), list(slow.parameters()), names)
 
 
 def test_it_starts_as_nearly_an_identity():
