@@ -97,11 +97,11 @@ def probe(
     hardware, methods = choose_hardware(device, precision), _listed(methods)
     if unknown := [name for name in methods if name not in METHODS]:
         raise SimtlError(f"unknown method '{unknown[0]}': choose {' or '.join(METHODS)}")
-    own = [override for override in overrides or [] if override.startswith(SECTIONS)]
-    for_net = [override for override in overrides or [] if override not in own]
+    for_heads = [override for override in overrides or [] if override.startswith(SECTIONS)]
+    for_net = [override for override in overrides or [] if override not in for_heads]
     shared = options.given(window=window, seed=seed)
     values = {"join": join.lower(), "class_weights": class_weights, "augment": augment}
-    settings = ProbeSettings.from_dict(shared | values | parse_overrides(own))
+    settings = ProbeSettings.from_dict(shared | values | parse_overrides(for_heads))
 
     encoders = _listed(encoders) or ([LOG_MEL] if poolings else [])
     chosen: list[Any] = [int(x) if re.fullmatch(r"-?\d+", x) else x for x in _listed(layers)]

@@ -12,7 +12,7 @@ from simtl.errors import SimtlError
 from simtl.hardware import Hardware, choose_hardware
 from simtl.metrics.measure import Floats
 from simtl.probe.features import LogMelFeatures
-from simtl.probe.linear import Weights
+from simtl.probe.fitting import Weights
 from simtl.probe.methods import (
     FrozenMethod,
     NetMethod,

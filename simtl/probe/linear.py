@@ -14,10 +14,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from simtl.metrics.measure import Floats
-from simtl.probe.labels import Labels, inner_folds
+from simtl.probe.fitting import Labels, Weights, inner_folds
 from simtl.probe.settings import ProbeSettings
-
-Weights = dict[str, Tensor]
 
 TYPICAL_CURVATURE = 0.002  # of one example's loss near the optimum; it affects only the speed
 TOLERANCE, MOST_STEPS = 1e-4, 1000  # the share of the loss that a step must still gain
@@ -92,8 +90,8 @@ def fit_linear(vectors: Tensor, labels: Labels, c: float, balanced: bool) -> Wei
     options = {"ftol": TOLERANCE, "maxiter": MOST_STEPS, "maxcor": 5}
     with threadpool_limits(1, "blas"):  # SciPy's idle threads would spin against torch's
         start = np.zeros(len(scale) * classes)
-        found = minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x
-    params = torch.from_numpy(found).float().view(-1, classes) * scale[:, None]
+        optimum = minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x
+    params = torch.from_numpy(optimum).float().view(-1, classes) * scale[:, None]
     learned = torch.tensor(labels.targets.any(0))
     weight, bias = to_columns(params[:-1]) * learned, params[-1].where(learned, MIN_LOGIT)
     return {"mean": mean, "deviation": deviation, "weight": weight, "bias": bias}

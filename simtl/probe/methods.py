@@ -17,9 +17,7 @@ from simtl.hardware import Hardware
 from simtl.manifest import Clip
 from simtl.metrics.measure import Floats, Integers
 from simtl.probe.features import LogMelFeatures, SpectralFeatures
-from simtl.probe.fits import cached_fit
-from simtl.probe.labels import Labels
-from simtl.probe.linear import Weights
+from simtl.probe.fitting import Labels, Weights, cached_fit
 from simtl.probe.nets import Net, NetSettings, train_net
 from simtl.probe.pooling import AttentionHead, PooledHead
 from simtl.probe.recipes import LOG_MEL, SPECTRAL, TENSOR_HEADS, Recipe
@@ -154,9 +152,9 @@ class NetMethod:
         self.net, self.clips, self.balanced, self.hardware = net, clips, balanced, hardware
 
     def fit(self, rows: Integers, labels: Labels) -> Weights:
-        own = labels.take(rows)
-        weights = own.balancing_weights() if self.balanced else None
-        task = own.targets, own.multi_label, weights, self.net, self.hardware
+        training = labels.take(rows)
+        weights = training.balancing_weights() if self.balanced else None
+        task = training.targets, training.multi_label, weights, self.net, self.hardware
 
         def train() -> Weights:
             net = train_net(self._waves(rows), *task)

@@ -23,7 +23,7 @@ from simtl.hardware import Hardware, choose_hardware
 from simtl.manifest import Clip
 from simtl.metrics.measure import Floats
 from simtl.probe.features import LogMelFeatures
-from simtl.probe.linear import Weights
+from simtl.probe.fitting import Weights
 from simtl.probe.methods import (
     Windows,
     assemble_net,
@@ -119,14 +119,14 @@ class ProbeModel:
     def check(self) -> None:
         """Raise ValueError, or what torch does, unless the weights fit the features and classes."""
         if self.encoder is None:
-            found = self.windows(np.zeros(self.sample_rate, np.float32)).posteriors
+            posteriors = self.windows(np.zeros(self.sample_rate, np.float32)).posteriors
         else:
             head = build_head(self.recipe, self.settings)
             example = head.example(torch.zeros(2, self.encoder.width))
-            found = head_posteriors(head, self.weights, [example], self.multi_label)
-        if not found.shape[1] == len(self.classes) == len(self.prior):
+            posteriors = head_posteriors(head, self.weights, [example], self.multi_label)
+        if not posteriors.shape[1] == len(self.classes) == len(self.prior):
             raise ValueError("the weights are for other classes")
-        if not np.isfinite([*found.ravel(), *self.prior]).all():
+        if not np.isfinite([*posteriors.ravel(), *self.prior]).all():
             raise ValueError("some weights are not numbers")
 
     def uses(self, clips: Sequence[Clip]) -> list[str | None]:

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from simtl.encoders import resample_steps
-from simtl.probe.labels import Labels
-from simtl.probe.linear import Weights, fit_classifier, linear_logits, loss_of, standardiser
+from simtl.probe.fitting import Labels, Weights
+from simtl.probe.linear import fit_classifier, linear_logits, loss_of, standardiser
 from simtl.probe.settings import ProbeSettings
 
 MOST_FRAMES = 128  # attention averages a longer clip down, which bounds the memory

@@ -7,7 +7,7 @@ import numpy as np
 
 from simtl.metrics.intervals import Interval, group_intervals, weighted_interval
 from simtl.metrics.measure import Floats, Measure, mean_of, ratio
-from simtl.probe.labels import Labels
+from simtl.probe.fitting import Labels
 from simtl.probe.windows import decide
 
 
@@ -55,9 +55,9 @@ def _weighted_map(posteriors: Floats, truth: np.ndarray, weights: Floats) -> Flo
             _sums_by(entry, np.flatnonzero(rows), weights, len(levels))
             for rows in (positive, entry < len(levels))
         )
-        found = gained.cumsum(0)
-        total += ratio((gained * ratio(found, named.cumsum(0))).sum(0), found[-1])
-        classes += found[-1] > 0
+        recalled = gained.cumsum(0)
+        total += ratio((gained * ratio(recalled, named.cumsum(0))).sum(0), recalled[-1])
+        classes += recalled[-1] > 0
     return ratio(total, classes)
 
 

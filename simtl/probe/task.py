@@ -22,7 +22,7 @@ from simtl.manifest.folds import group_numbers, stratified_group_folds
 from simtl.manifest.labels import misspelt_classes
 from simtl.metrics.intervals import FEWEST_GROUPS
 from simtl.metrics.measure import Integers
-from simtl.probe.labels import Labels
+from simtl.probe.fitting import Labels
 
 OWN_FOLDS = 5
 MOST_CLIPS, MOST_CLASSES, MOST_FOLDS = 200_000, 1000, 1000  # FSD50K has 51,197 in 200 classes

@@ -13,9 +13,8 @@ from torch import Tensor
 
 from simtl.encoders import resample_steps
 from simtl.metrics.measure import Floats
-from simtl.probe.fits import cached_fit
-from simtl.probe.labels import Labels, inner_folds
-from simtl.probe.linear import MIN_LOGIT, Weights, standardiser
+from simtl.probe.fitting import Labels, Weights, cached_fit, inner_folds
+from simtl.probe.linear import MIN_LOGIT, standardiser
 from simtl.probe.settings import ProbeSettings
 
 PAPER_STEPS = 43  # 129 frames in threes
@@ -55,12 +54,12 @@ def fit_subspaces(matrices: Tensor, targets: Tensor, rank: int) -> Weights:
     bases, centres = torch.zeros(classes, size, rank), torch.zeros(classes, rank)
     covariances, leftovers = torch.eye(rank).repeat(classes, 1, 1), torch.ones(classes)
     for column in targets.any(0).nonzero()[:, 0]:
-        own = standard[targets[:, column]]
-        bases[column] = cp_basis(own, rank)
-        coefficients = own.flatten(1) @ bases[column]
+        members = standard[targets[:, column]]
+        bases[column] = cp_basis(members, rank)
+        coefficients = members.flatten(1) @ bases[column]
         centres[column] = coefficients.mean(0)
-        covariances[column] = torch.cov(coefficients.T, correction=min(1, len(own) - 1))
-        unexplained = own.flatten(1) - coefficients @ bases[column].T
+        covariances[column] = torch.cov(coefficients.T, correction=min(1, len(members) - 1))
+        unexplained = members.flatten(1) - coefficients @ bases[column].T
         leftovers[column] = unexplained.square().sum(1).mean() / max(size - rank, 1)
     return {
         "mean": mean,

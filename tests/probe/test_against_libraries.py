@@ -13,7 +13,7 @@ from sklearn.preprocessing import scale
 from simtl.audio import read_audio
 from simtl.probe import ProbeSettings, linear
 from simtl.probe.features import LogMelFeatures, SpectralFeatures
-from simtl.probe.labels import Labels
+from simtl.probe.fitting import Labels
 from simtl.probe.methods import posteriors_of
 from simtl.probe.scores import score
 from simtl.probe.settings import MelSettings

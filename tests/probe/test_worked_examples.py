@@ -7,7 +7,7 @@ import torch
 from simtl.audio import half_overlap_spans
 from simtl.probe import ProbeSettings
 from simtl.probe.features import LogMelFeatures
-from simtl.probe.labels import Labels
+from simtl.probe.fitting import Labels
 from simtl.probe.pooling import POOLINGS, AttentionHead, attend, masked_mean, pad_frames
 from simtl.probe.settings import MelSettings
 from simtl.probe.windows import join_windows, random_spans

@@ -47,6 +47,7 @@ class Attention(nn.Module):
         self.edges = nn.Sequential(
             nn.Linear(in_width, out_width), nn.Tanh(), nn.Linear(out_width, edge_kinds, bias=False)
         )
+        # `own` maps a node by itself. Stored probes have its weights under that name.
         self.gathered, self.own = nn.Linear(in_width, out_width), nn.Linear(in_width, out_width)
 
     def forward(self, nodes: Tensor, others: Tensor, kinds: Tensor | None = None) -> Tensor:

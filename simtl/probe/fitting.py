@@ -1,14 +1,22 @@
-"""What a classifier learns from."""
+"""What every head and network learns from, and a cache of what they learn."""
 
+import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
 from typing import Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from safetensors.torch import load, save
 
+from simtl.files import Store
 from simtl.manifest.folds import stratified_group_folds
 from simtl.metrics.measure import Floats, Integers
 
+Weights = dict[str, torch.Tensor]
 INNER_FOLDS = 3
 
 
@@ -51,3 +59,28 @@ def inner_folds(labels: Labels, seed: int) -> list[NDArray[np.bool_]]:
     folds = stratified_group_folds(labels.targets, labels.groups, INNER_FOLDS, seed)
     parts = [folds == fold for fold in np.unique(folds)]
     return parts if len(parts) > 1 else []
+
+
+def cached_fit(fit: Callable[[], Weights], *inputs: object) -> Weights:
+    """So that a stopped comparison continues where it was.
+
+    `inputs` are all that the result depends on: arrays, and values with a faithful repr.
+    """
+    digest = hashlib.sha256()
+    for item in inputs:
+        if isinstance(item, np.ndarray):
+            digest.update(item.tobytes())
+        digest.update(repr(getattr(item, "shape", item)).encode())
+    store = Store("probe-fits", [torch.__version__, _source_digest()])
+    if (saved := store.get(digest.hexdigest())) is not None:
+        return load(saved)
+    weights = fit()
+    store.put(digest.hexdigest(), save({name: t.contiguous() for name, t in weights.items()}))
+    return weights
+
+
+@cache
+def _source_digest() -> str:
+    """Whoever edits a network must not be handed the old one's weights."""
+    files = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
