@@ -14,6 +14,19 @@ class Array(NamedTuple):
     rate: float
 
 
+class TarMember(NamedTuple):
+    name: str
+    offset: int  # of its bytes
+    size: int
+
+
+class ParquetCell(NamedTuple):
+    name: str
+    column: str
+    group: int
+    row: int  # within that row group
+
+
 @dataclass(frozen=True, slots=True)
 class Clip:
     path: Path  # absolute, from a manifest. With `held`, only what messages call it.
@@ -25,6 +38,7 @@ class Clip:
     name: str = ""  # the path as the manifest wrote it, then `fragment`
     start: float = 0.0  # seconds, on a player's clock
     end: float | None = None
+    member: TarMember | ParquetCell | None = None  # where its file lies inside `path`
     held: bytes | Array | None = field(default=None, repr=False, compare=False)  # in memory
     track: int | None = None  # of the file's sound tracks, from 1. By default, the one that plays.
 
@@ -36,7 +50,13 @@ class Clip:
     @property
     def key(self) -> str:
         """Which audio this is, whatever is known about it."""
-        return f"{self.path}{self.fragment}"
+        inner = f"/{self.member.name}" if self.member else ""
+        return f"{self.path}{inner}{self.fragment}"
+
+    @property
+    def file(self) -> Path:
+        """`path`, or a member's name below it."""
+        return self.path / self.member.name if self.member else self.path
 
 
 def as_clip(clip: Clip | Path) -> Clip:

@@ -16,10 +16,13 @@ from simtl.audio.samples import LONGEST_SECONDS, Samples, prepare_samples
 from simtl.clip import Array, Clip
 from simtl.errors import SimtlError, some_of
 from simtl.files import expand, protect
-from simtl.files.digests import file_digests
+from simtl.files.digests import cached_per_clip
 from simtl.progress import note
 
-MANIFEST_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl")
+MANIFEST_SUFFIXES = (
+    *(".csv", ".tsv", ".json", ".jsonl", ".gz", ".parquet", ".tar"),
+    *(".xlsx", ".xls", ".ods", ".arrow", ".tgz", ".zip"),  # to be refused as what they are
+)
 
 
 def stream_clip(
@@ -52,21 +55,40 @@ def on_track(clips: Iterable[Clip], track: int | None) -> Iterator[Clip]:
 
 def open_source(clip: Clip) -> Path | io.BytesIO:
     """What FFmpeg is to read."""
-    if not isinstance(clip.held, bytes):
+    if clip.member:
+        from simtl.manifest.shards import read_member
+
+        file = io.BytesIO(read_member(clip))
+    elif isinstance(clip.held, bytes):
+        file = io.BytesIO(clip.held)
+    else:
         return clip.path
-    file = io.BytesIO(clip.held)
-    file.name = str(clip.path)
+    file.name = str(clip.file)
     return file
 
 
 def clip_digests(clips: Sequence[Clip]) -> list[str | SimtlError]:
     """The SHA-256 of each clip's file, which models keep, or of that and its stretch."""
-    return [
-        hashlib.sha256(f"{digest}{clip.fragment}".encode()).hexdigest()
-        if clip.fragment and isinstance(digest, str)
-        else digest
-        for clip, digest in zip(clips, file_digests([clip.path for clip in clips]), strict=True)
-    ]
+
+    def of_file(clip: Clip) -> str:
+        source = open_source(clip)
+        with source.open("rb") if isinstance(source, Path) else source as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    def of_stretch(clip: Clip) -> str:
+        if isinstance(digest := files[clip.path, clip.member], SimtlError):
+            raise digest
+        return hashlib.sha256(f"{digest}{clip.fragment}".encode()).hexdigest()
+
+    whole = [Clip(clip.path, member=clip.member) if clip.fragment else clip for clip in clips]
+    digests = cached_per_clip("sha256", whole, of_file)
+    if rows := [row for row, clip in enumerate(clips) if clip.fragment]:
+        # These are in the index too, so that pruning knows them.
+        files = {(clips[row].path, clips[row].member): digests[row] for row in rows}
+        stretches = cached_per_clip("stretches", [clips[row] for row in rows], of_stretch)
+        for row, digest in zip(rows, stretches, strict=True):
+            digests[row] = digest
+    return digests
 
 
 def find_clips(
@@ -98,11 +120,15 @@ def find_clips(
 
 def _in(path: Path, skipped: list[Path], clip_column: str | None) -> list[Clip]:
     if os.path.isdir(path):  # noqa: PTH112 (Path's raises for a name that is too long)
-        if not (files := find_audio(path, skipped)):
-            raise SimtlError(f"{path} holds no audio files: check the folder")
-        return [Clip(file, name=file.name) for file in files]
-    if path.suffix.lower() in MANIFEST_SUFFIXES:
-        from simtl.manifest import read_manifest
+        others: list[Path] = []
+        files = find_audio(path, others)
+        if files or not any(file.suffix.lower() in (".parquet", ".tar") for file in others):
+            skipped += others
+            if not files:
+                raise SimtlError(f"{path} holds no audio files: check the folder")
+            return [Clip(file, name=file.name) for file in files]
+    elif path.suffix.lower() not in MANIFEST_SUFFIXES:
+        return [Clip(path, name=path.name)]
+    from simtl.manifest import read_manifest
 
-        return read_manifest(path, clip_column)
-    return [Clip(path, name=path.name)]
+    return read_manifest(path, clip_column)

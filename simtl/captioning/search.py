@@ -54,7 +54,7 @@ def rank(
             scores = moments["embedding"] @ query
             for best in np.argsort(-scores, kind="stable")[:per_file]:
                 start, end = float(moments["start"][best]), float(moments["end"][best])
-                yield Match(clip.path, start, end, float(scores[best]))
+                yield Match(clip.file, start, end, float(scores[best]))
 
     listed, uses = [], Counter[Path]()  # a file may be several clips
     for match in sorted(matches(), key=lambda match: (-match.score, match.path, match.start)):

@@ -88,8 +88,8 @@ def caption(
     failures = Failures()
     clips = list(on_track(find_clips(paths, failures.add, clip_column), sound_track))
     if subtitles:  # a file's segments share its subtitles
-        clips.sort(key=lambda clip: (clip.path, clip.start))
-    files = list(dict.fromkeys(clip.path for clip in clips))
+        clips.sort(key=lambda clip: (clip.file, clip.start))
+    files = list(dict.fromkeys(clip.file for clip in clips))
     targets = {output: clips} if output else {}  # each output, and the clips whose results it holds
     from_folder = any(map(os.path.isdir, map(expand, paths)))  # however few it holds
     to_folder = output and (output.is_dir() or (from_folder and not output.suffix))
@@ -173,7 +173,7 @@ def _write(
 
 def _subtitle_files(clips: list[Clip], folder: Path | None, form: str) -> dict[Path, list[Clip]]:
     """Laid out as the recordings are, and named as players expect: film.srt for film.mp4."""
-    files = {file: list(segments) for file, segments in groupby(clips, lambda clip: clip.path)}
+    files = {file: list(segments) for file, segments in groupby(clips, lambda clip: clip.file)}
     if folder is None or (not folder.is_dir() and (folder.exists() or folder.suffix)):
         raise SimtlError(f"each of {len(files)} recordings needs its own {form}: give -o a folder")
     paths = [Path(os.path.abspath(file)) for file in files]  # noqa: PTH100 (links stay links)

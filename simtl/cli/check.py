@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from simtl.manifest import Clip
 
 MOST_NAMED = 10  # of each kind of fault, unless --all
-MANIFEST_HELP = "A CSV or JSON file of clips, or ESC-50's or UrbanSound8K's folder."
+MANIFEST_HELP = "A CSV, JSON, Parquet or tar file, a folder of shards, or a dataset's folder."
 
 
 def check(

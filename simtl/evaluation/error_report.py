@@ -107,7 +107,8 @@ def _findings(analysis: Analysis) -> dict[str, object]:
 
 def _link(clip: Clip, folder: Path) -> str | None:
     """Relative, so that the page still plays when it is moved or mounted along with the audio."""
-    if not os.path.isfile(audio := clip.path):  # noqa: PTH113, as Path's raises on a name that is too long
+    # Unlike Path.is_file, isfile answers for a name that is too long. A shard's member is no file.
+    if not os.path.isfile(audio := clip.file):  # noqa: PTH113
         return None
     audio = audio.parent.resolve() / audio.name
     relative = relative_path(audio, folder)

@@ -20,7 +20,7 @@ BY_CONTENT = (
     "labels",
     "search",
 )  # keys start with a digest
-OTHERS = ("text-features", "matches", "probe-fits", "receipts", "references", "shards")
+OTHERS = ("text-features", "matches", "probe-fits", "receipts", "references")
 DIGEST, KEY_DIGITS = re.compile(rb"[0-9a-f]{64}"), 32
 
 

@@ -11,6 +11,7 @@ from simtl.manifest.cells import BROKEN_LIST, MISSING, identifier, listed, secon
 from simtl.manifest.json_records import is_json, json_table
 from simtl.manifest.layouts import FILE_COLUMNS, as_manifest, find_table
 from simtl.manifest.names import EXTENSION, split_fragment
+from simtl.manifest.shards import find_shards, shard_table
 from simtl.manifest.splits import split_names
 from simtl.manifest.table import (
     Row,
@@ -64,6 +65,8 @@ class ClipTable:
     @cached_property
     def path_column(self) -> str | None:
         """None where clips are known only by an id."""
+        if self.table.members:
+            return "path"
         if chosen := self.table.first_of(self.chosen_clips):
             return chosen if chosen in PATH_COLUMNS or self._holds_files(chosen) else None
         if self._is_wavcaps:
@@ -279,10 +282,11 @@ def audiocaps_name(row: Row, column: str = "youtube_id") -> str:
 
 
 def _read(path: Path, chosen: Sequence[str]) -> Table:
-    text = read_text(path)
     sure = (*chosen, *PATH_COLUMNS, *VIDEO_COLUMNS, *ID_COLUMNS, *FILE_COLUMNS)
     vague = (*VAGUE_COLUMNS, *LAST_COLUMNS)
-    if is_json(path, text):
+    if path.is_dir() or find_shards(path):
+        table = shard_table(path, chosen, (*sure, *LAST_COLUMNS))
+    elif is_json(path, text := read_text(path)):
         table = json_table(path, text, (*sure, *vague))
     else:
         # A few of AudioCaps 2's captions run on to a line of their own.

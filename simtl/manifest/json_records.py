@@ -16,7 +16,9 @@ INNER_KEYS = ("caption", "raw", "sentence", "text", "path")  # of an object that
 
 
 def is_json(path: Path, text: str) -> bool:
-    return path.suffix.lower() in (".json", ".jsonl") or bool(re.match(r'[\s\[]*\{\s*"', text))
+    return path.name.lower().removesuffix(".gz").endswith((".json", ".jsonl")) or bool(
+        re.match(r'[\s\[]*\{\s*"', text)
+    )
 
 
 def json_table(path: Path, text: str, clip_columns: Collection[str]) -> Table:
@@ -30,10 +32,18 @@ def json_table(path: Path, text: str, clip_columns: Collection[str]) -> Table:
                 f"{path}, {unit} {number}: expected an object such as "
                 '{"file_name": "dog.wav", "caption": "a dog barks"}'
             )
-        cells = ((_column(key), _cell(value)) for key, value in record.items())
-        rows.append(Row(number, defaultdict(str, cells)))
+        rows.append(Row(number, record_cells(record)))
     columns = tuple(dict.fromkeys(column for row in rows for column in row.cells))
+    if "supervisions" in columns or {"tracks", "type"} <= set(columns):
+        raise SimtlError(
+            f"{path} holds Lhotse's cuts, which simtl does not read: "
+            "write each supervision's path, start, end and caption to a CSV file"
+        )
     return Table(path, columns, rows, unit)
+
+
+def record_cells(record: dict[str, Any]) -> dict[str, str]:
+    return defaultdict(str, {_column(key): _cell(value) for key, value in record.items()})
 
 
 def _values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
@@ -124,6 +134,8 @@ _column = lru_cache(1024)(column_name)  # every record repeats the same keys
 
 def _cell(value: Any) -> str:
     """A list is written as a CSV file's cell would hold it."""
+    if isinstance(value, str):
+        return value
     if isinstance(value, list):
         return json.dumps([_text(item) for item in value], ensure_ascii=False)
     return _text(value)

@@ -1,11 +1,12 @@
 """Classification datasets whose own CSV file is a manifest, given where its audio lies."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from simtl.errors import SimtlError
 from simtl.files import expand
 from simtl.manifest.cells import identifier
+from simtl.manifest.shards import find_shards
 from simtl.manifest.table import Row, Table
 
 AUDIO_FOLDERS = ("../audio", "audio", "audio/audio", ".")  # as published, then as repacked
@@ -28,7 +29,7 @@ FILE_COLUMNS = tuple(layout.file for layout in LAYOUTS)
 
 
 def find_table(path: str | Path) -> Path:
-    """The file itself, or the CSV file of the dataset in that folder."""
+    """The file itself, the CSV file of the dataset in that folder, or a folder of shards."""
     path = expand(path)
     if not path.is_dir():
         return path
@@ -36,17 +37,23 @@ def find_table(path: str | Path) -> Path:
         for table in (path / layout.csv, path / Path(layout.csv).name):
             if table.is_file():
                 return table
-    raise SimtlError(f"{path} is not ESC-50's or UrbanSound8K's folder: give a manifest's CSV file")
+    if find_shards(path):
+        return path
+    raise SimtlError(
+        f"{path} has no Parquet or tar files, and is not ESC-50's or UrbanSound8K's folder: "
+        "give a manifest's CSV file"
+    )
 
 
 def as_manifest(table: Table) -> Table:
     """A dataset's own table with `path`, `label` and `group` added. Any other is unchanged."""
     for layout in LAYOUTS:
         if {layout.file, layout.label, layout.group, "fold"} <= set(table.columns):
-            table = table if "path" in table.columns else _translated(table, layout)
+            if table.members or "path" not in table.columns:
+                table = _translated(table, layout)
             # UrbanSound8K's times say where its files were cut from their recordings.
             columns = tuple(column for column in table.columns if column not in ("start", "end"))
-            return Table(table.path, columns, table.rows, table.unit)
+            return replace(table, columns=columns)
     return table
 
 
@@ -63,4 +70,4 @@ def _translated(table: Table, layout: Layout) -> Table:
         added = {"label": cells[layout.label], "group": identifier(cells[layout.group])}
         path = f"{folder}/{name}".removeprefix("./") if cells[layout.file].strip() else ""
         rows.append(Row(line, added | {"path": path} | cells))
-    return Table(table.path, tuple(rows[0].cells), rows)
+    return replace(table, columns=tuple(rows[0].cells), rows=rows)

@@ -8,11 +8,10 @@ from functools import cached_property
 
 Parts = tuple[str, ...]
 
-EXTENSION = re.compile(  # of audio, video, and features that are named after their audio
-    r"\.(wave?|flac|mp[34]|og[agv]|opus|m4[av]|aac|aiff?|au|caf|wma|webm|mk[av]|mov|avi"
-    r"|np[yz]|pt|h5|pkl)$",
-    re.IGNORECASE,
-)
+SOUNDS = "wave?|flac|mp[34]|og[agv]|opus|m4[av]|aac|aiff?|au|caf|wma|webm|mk[av]|mov|avi"
+AUDIO = re.compile(rf"\.({SOUNDS}|wv|sph|amr|ac3)$", re.IGNORECASE)  # or video
+# Also of features that are named after their audio.
+EXTENSION = re.compile(rf"\.({SOUNDS}|np[yz]|pt|h5|pkl)$", re.IGNORECASE)
 FRAGMENT = re.compile(r"#t=(\d+(?:\.\d+)?)(?:,(\d+(?:\.\d+)?))?$")  # a segment's start and end
 # A video's id, then perhaps a start and an end: ID, ID_30, ID_30.000_40.000, [ID]-[30-40].
 VIDEO = re.compile(

@@ -1,12 +1,13 @@
 """A manifest's rows, gathered into clips."""
 
 import os
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from simtl.clip import Clip, time_fragment
+from simtl.clip import Clip, ParquetCell, TarMember, time_fragment
 from simtl.errors import SimtlError, some_of
 from simtl.files import expand, protect
 from simtl.manifest.cells import identifier, unless_na
@@ -14,6 +15,8 @@ from simtl.manifest.columns import LABEL_COLUMNS, VIDEO_COLUMNS, ClipTable
 from simtl.manifest.labels import split_labels
 from simtl.manifest.names import EXTENSION, NameIndex, split_fragment
 from simtl.manifest.table import Row, column_name
+
+INSIDE = re.compile(r".*?\.(tar|parquet)(?=[/\\])", re.IGNORECASE)  # a shard, in a longer path
 
 
 def read_manifest(
@@ -84,7 +87,13 @@ class Scan:
         # Without captions: rows that add nothing to an earlier one, and an id that two files use.
         self.duplicates: list[str] = []
         self._by_video = table.clip_column in VIDEO_COLUMNS
-        self._folder = str(table.path.parent.resolve())
+        self._folder = str((table.path if table.path.is_dir() else table.path.parent).resolve())
+        self._members, self._shards = (
+            dict(table.table.members),
+            set[str](),
+        )  # and the shards looked into
+        embedded = self._members and table.table.first_of(VIDEO_COLUMNS)
+        self._video_column = table.clip_column if self._by_video else embedded
         self._label_column = table.table.first_of(LABEL_COLUMNS)
         self._labels = split_labels(map(self._label_cell, table.rows), self._label_column)
         self._owners: dict[str, str] = {}  # the first key of each id
@@ -95,7 +104,7 @@ class Scan:
                 self._add(row)
             except SimtlError as fault:
                 self.faults.append(str(fault))
-        protect(draft.path for draft in self._drafts.values())
+        protect(d.path for d in self._drafts.values() if d.path not in self._members)
 
     def clips(self) -> list[Clip]:
         """The segments of a file form a group, unless they are given groups."""
@@ -110,7 +119,7 @@ class Scan:
         }
         return [
             Clip(
-                Path(d.path),
+                path,
                 tuple(d.captions),
                 tuple(d.labels),
                 d.facts.get("split"),
@@ -118,12 +127,23 @@ class Scan:
                 d.facts.get("group") or cut.get(d.path),
                 d.name,
                 *d.stretch,
+                member,
             )
             for d in drafts
+            for path, member in [self.source(d.path)]
         ]
 
     def key(self, row: Row) -> str:
-        return self.locate(self.table.file_name(row)) + time_fragment(*self.table.stretch(row))
+        path, member = self.source(self.locate(self.table.file_name(row)))
+        return Clip(path, member=member).key + time_fragment(*self.table.stretch(row))
+
+    def source(self, path: str) -> tuple[Path, TarMember | ParquetCell | None]:
+        """A file, or a shard and a place in it: any table may list `000.tar/dog.flac`."""
+        if path not in self._members and (shard := INSIDE.match(path)):
+            if shard[0] not in self._shards and Path(shard[0]).is_file():
+                self._members |= ClipTable(shard[0]).table.members
+            self._shards.add(shard[0])
+        return self._members.get(path) or (Path(path), None)
 
     def locate(self, name: str) -> str:
         """A clip's absolute path. An id means the audio beside the table that is named after it."""
@@ -181,7 +201,8 @@ class Scan:
         split = row.cells.get("split", "").strip()
         if split not in self.table.splits:
             self._fault(row, f"the split is '{split}'; write train, val or test")
-        group = identifier(row.cells.get(self.table.clip_column if self._by_video else "group", ""))
+        group = "" if self._by_video else row.cells.get("group", "")
+        group = identifier(group or row.cells.get(self._video_column or "group", ""))
         fold = identifier(unless_na(row.cells.get("fold", "")))
         return {"split": self.table.splits.get(split, ""), "fold": fold, "group": group}
 

@@ -1,14 +1,18 @@
 """The one CSV reader: any separator, any header case, title, empty and total rows."""
 
 import csv
+import gzip
 import io
 import re
+import zlib
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from simtl.clip import ParquetCell, TarMember
 from simtl.errors import SimtlError, some_of
 from simtl.files import expand, protect
 
@@ -17,6 +21,21 @@ MOST_TITLE_LINES = 50
 MOST_BYTES = 2**30  # AudioCaps' training file is 4 MB
 TOTALS = re.compile(r"(grand )?totals?:?[-+%.,\d\s]*", re.IGNORECASE)  # a row's cells, joined
 NUMBER = re.compile(r"\s*\d[\d.,E+]*\s*")
+GZIP, AS_CSV = b"\x1f\x8b", "save it as CSV ('CSV UTF-8' in Excel)"
+OTHER_FORMATS = (  # how a file begins, what it is, and the fix
+    (rb"PK\x03\x04.{26}(\[Content_Types|_rels/|xl/|docProps/)", "an Excel workbook", AS_CSV),
+    (rb"\xd0\xcf\x11\xe0", "an Excel workbook", AS_CSV),
+    (rb"PK\x03\x04.{26}mimetype", "an OpenDocument file", AS_CSV),
+    (rb"PK[\x03\x07]|7z\xbc\xaf", "a zip or 7z archive", "unpack it"),
+    (rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd", "a bzip2, xz or zstd file", "decompress it"),
+    (rb"PAR1\x15", "Parquet under another name", "end its name with .parquet"),
+    (rb".{257}ustar[\0 ][0 ]", "a tar under another name", "end its name with .tar"),
+    (rb"ARROW1|\xff{4}", "an Arrow file", "save it as Parquet, as `to_parquet` does"),
+    (rb"SQLite format 3", "an SQLite database", "export its table as CSV"),
+    (rb"\x89HDF", "an HDF5 file", "save its table as CSV"),
+    (rb"\x80[\x02-\x05]", "a pickle", "save its table as CSV"),
+    (rb"RIFF.{4}WAVE|fLaC|OggS\0|ID3[\x02-\x04]", "audio", "give the CSV file that lists it"),
+)
 
 
 class Row(NamedTuple):
@@ -30,6 +49,8 @@ class Table:
     columns: tuple[str, ...]  # lower case, with underscores
     rows: list[Row]
     unit: str = "line"  # what `Row.line` counts
+    # Of audio inside shards, by the absolute path that its name stands for.
+    members: dict[str, tuple[Path, TarMember | ParquetCell]] = field(default_factory=dict)
 
     def first_of(self, names: Sequence[str]) -> str | None:
         return next((name for name in names if name in self.columns), None)
@@ -39,6 +60,8 @@ class Table:
             raise SimtlError(f"{self.path} has no rows: list at least one clip")
 
     def at(self, row: Row) -> str:
+        if self.members:  # a row's number would not say which shard
+            return f"{self.path}, {row.cells['path']}"
         return f"{self.path}, {self.unit} {row.line}"
 
 
@@ -47,18 +70,40 @@ def column_name(heading: str) -> str:
 
 
 def read_text(path: Path, encoding: str = "utf-8-sig") -> str:
+    """Of a plain or gzipped file."""
     protect([path])
     try:
-        if path.stat().st_size > MOST_BYTES:
-            raise SimtlError(f"{path} is larger than 1 GiB: split it into smaller files")
-        text = path.read_bytes().decode(encoding)
+        with path.open("rb") as file:
+            refuse_other_formats(path, head := file.peek(512))
+            size = path.stat().st_size
+            if head.startswith(GZIP):
+                data = gzip.GzipFile(fileobj=file).read(MOST_BYTES + 1)
+            else:
+                data = file.read() if size <= MOST_BYTES else b""
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise SimtlError(f"{path} is damaged or cut short: download it again") from error
     except OSError as error:
         raise SimtlError(f"cannot read {path}: {error.strerror}; check the path") from error
-    except UnicodeDecodeError:
-        text = None
-    if text is None or "\0" in text:
-        raise SimtlError(f"{path} is not UTF-8 text: save it again as UTF-8 ('CSV UTF-8' in Excel)")
-    return text
+    if max(size, len(data)) > MOST_BYTES:
+        raise SimtlError(f"{path} is larger than 1 GiB: split it into smaller files")
+    with suppress(UnicodeDecodeError):
+        if "\0" not in (text := data.decode(encoding)):
+            return text
+    raise SimtlError(f"{path} is not UTF-8 text: save it again as UTF-8 ('CSV UTF-8' in Excel)")
+
+
+def refuse_other_formats(path: Path, head: bytes, tar: bool = False) -> None:
+    """Name what a file is, by its first bytes."""
+    if head.startswith(GZIP):
+        with suppress(zlib.error):
+            inner = zlib.decompressobj(31).decompress(head, 512)
+            if tar or inner[257:262] == b"ustar":
+                raise SimtlError(
+                    f"{path} is a compressed tar, which cannot be read in place: gunzip it"
+                )
+    for mark, kind, fix in OTHER_FORMATS:
+        if re.match(mark, head, re.DOTALL) and not (tar and b"ustar" in mark):
+            raise SimtlError(f"{path} is {kind}, not a table that simtl reads: {fix}")
 
 
 def read_table(

@@ -56,7 +56,7 @@ def write_manifest(clips: Iterable[Clip], path: str | Path) -> None:
 
 
 def _rows(clip: Clip, folder: Path) -> Iterator[dict[str, str]]:
-    relative = relative_path(clip.path, folder) or clip.path.as_posix()
+    relative = relative_path(clip.file, folder) or clip.file.as_posix()
     # Where there are more captions than labels, the last label is repeated.
     labels = clip.labels + clip.labels[-1:] * (len(clip.captions) - len(clip.labels))
     for caption, label in zip_longest(clip.captions or ("",), labels, fillvalue=""):
