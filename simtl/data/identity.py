@@ -1,5 +1,6 @@
 """What a clip is known by, whatever its file is called. Each file is decoded once for all of it."""
 
+import base64
 import hashlib
 import platform
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,6 +9,7 @@ from typing import Protocol
 
 import numpy as np
 import soxr
+from numpy.typing import NDArray
 
 from simtl.audio import LONGEST_SECONDS, Samples, fingerprints
 from simtl.audio.clips import stream_clip
@@ -19,7 +21,7 @@ from simtl.files.digests import cached_per_clip, cached_per_file
 RATE = 16_000
 DIGITS = 16  # of a digest, in a model's records
 # Digests compare only if the same resampler made them, and machines may share a cache.
-KIND = f"samples-3-soxr{soxr.__version__}-{platform.machine()}"
+KIND = f"samples-4-soxr{soxr.__version__}-{platform.machine()}"
 
 
 class Encoder(Protocol):
@@ -34,11 +36,18 @@ class Encoder(Protocol):
 
 def sound_digests(clips: Sequence[Clip]) -> list[str]:
     """Of each clip's decoded samples; empty where it is silent, unreadable or absent."""
-    return [digest if isinstance(digest, str) else "" for digest in _decoded(clips)]
+    return [entry.partition(" ")[0] if isinstance(entry, str) else "" for entry in _decoded(clips)]
+
+
+def sound_sketches(clips: Sequence[Clip]) -> tuple[list[str], NDArray[np.void]]:
+    """`sound_digests`, and the sketch of each clip that has one."""
+    parts = [(entry if isinstance(entry, str) else "").partition(" ") for entry in _decoded(clips)]
+    sketches = base64.b64decode("".join(sketch for _, _, sketch in parts))  # 102 bytes: no padding
+    return [digest for digest, _, _ in parts], np.frombuffer(sketches, fingerprints.SKETCH)
 
 
 def decoding_errors(clips: Sequence[Clip]) -> list[SimtlError | None]:
-    return [None if isinstance(digest, str) else digest for digest in _decoded(clips)]
+    return [None if isinstance(entry, str) else entry for entry in _decoded(clips)]
 
 
 def unreadable_audio(clips: Sequence[Clip]) -> list[SimtlError]:
@@ -48,6 +57,11 @@ def unreadable_audio(clips: Sequence[Clip]) -> list[SimtlError]:
 
 def digest_samples(chunks: Iterable[Samples]) -> str:
     """Of samples at RATE; empty for silence. Their fingerprint is cached under it."""
+    return _identify(chunks).partition(" ")[0]
+
+
+def _identify(chunks: Iterable[Samples]) -> str:
+    """Their digest and their sketch."""
     digest, silent = hashlib.sha256(), True
 
     def digested() -> Iterator[Samples]:
@@ -61,7 +75,9 @@ def digest_samples(chunks: Iterable[Samples]) -> str:
     if silent:
         return ""
     _store().put(digest.hexdigest(), frames.tobytes())
-    return digest.hexdigest()
+    return (
+        f"{digest.hexdigest()} {base64.b64encode(fingerprints.sketch(frames).tobytes()).decode()}"
+    )
 
 
 def read_fingerprints(
@@ -93,7 +109,7 @@ def source_digests(encoder: Encoder, clips: Sequence[Clip]) -> list[str]:
     files = [path for path in arrays.values() if isinstance(path, Path)]
     for row, kind in zip(arrays, cached_per_file("array-kinds", files, _array_kind), strict=True):
         if kind == "labels":
-            named = f"{marks[row]} {clips[row].path.stem!a}"
+            named = f"{marks[row]} {clips[row].file.stem!a}"
             marks[row] = hashlib.sha256(named.encode()).hexdigest()[:DIGITS]
     return marks
 
@@ -107,9 +123,11 @@ def _array_kind(path: Path) -> str:
 
 
 def _decoded(clips: Sequence[Clip]) -> list[str | SimtlError]:
-    return cached_per_clip(
-        KIND, clips, lambda c: digest_samples(stream_clip(c, RATE, LONGEST_SECONDS))
+    entries = cached_per_clip(
+        KIND, clips, lambda c: _identify(stream_clip(c, RATE, LONGEST_SECONDS))
     )
+    _store().sync()
+    return entries
 
 
 def _store() -> Store:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,10 +14,11 @@ from simtl.clip import SPLITS, Clip
 from simtl.data.identity import Encoder, read_fingerprints, sound_digests, source_digests
 from simtl.errors import SimtlError, some_of
 from simtl.files import Store
-from simtl.progress import note
+from simtl.progress import note, track
 
 SAME_AUDIO, SAME_RECORDING, SAME_GROUP = KINDS = ("same audio", "same recording", "same group")
 MATCHES_VERSION = 2  # raise it whenever `find_matches` would answer otherwise
+FRAMES_AT_ONCE = 4_000_000  # 18 hours of audio
 
 
 @dataclass(frozen=True)
@@ -136,9 +137,35 @@ def _matches(clips: Sequence[Clip], digests: Sequence[str], sides: Integers) -> 
     key = hashlib.sha256(" ".join(digests).encode() + sides.tobytes()).hexdigest()
     if (saved := store.get(key)) is not None:
         return [Overlap(*match) for match in json.loads(saved)]
-    matches = find_matches(list(read_fingerprints(clips, digests)), sides)
+
+    def read(rows: list[int]) -> Iterator[fingerprints.Fingerprint]:
+        return read_fingerprints([clips[row] for row in rows], [digests[row] for row in rows])
+
+    matches = _matches_in_turns(read, sides)
     store.put(key, json.dumps(matches).encode())
+    store.sync()
     return matches
+
+
+def _matches_in_turns(
+    read: Callable[[list[int]], Iterator[fingerprints.Fingerprint]], sides: Integers
+) -> list[Overlap]:
+    """The largest side meets all the others a part at a time, so memory does not grow with it."""
+    largest = sides == np.bincount(sides).argmax()
+    others, rows = np.flatnonzero(~largest).tolist(), np.flatnonzero(largest).tolist()
+    held = dict(zip(others, read(others), strict=True))
+    most = max(FRAMES_AT_ONCE, sum(map(len, held.values())))  # or the turns would be many
+    best: dict[tuple[int, int], Overlap] = {}
+    part, size = {}, 0
+    for row, frames in zip(track(rows, "Looking for leaks"), read(rows), strict=True):
+        part[row], size = frames, size + len(frames)
+        if size >= most or row == rows[-1]:
+            order, prints = zip(*sorted((held | part).items()), strict=True)
+            for match in find_matches(prints, sides[list(order)]):
+                pair = order[match.first], order[match.second]
+                best.setdefault(pair, match._replace(first=pair[0], second=pair[1]))
+            part, size = {}, 0
+    return sorted(best.values())
 
 
 def _sharing(keys: Sequence[Hashable], sides: Sequence[str]) -> Iterator[tuple[int, int]]:

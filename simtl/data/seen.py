@@ -10,10 +10,17 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from simtl.audio.fingerprints import SKETCH, from_sketches, sketch
+from simtl.audio.fingerprints import SKETCH, from_sketches
 from simtl.audio.matching import find_matches
 from simtl.clip import Clip
-from simtl.data.identity import DIGITS, Encoder, read_fingerprints, sound_digests, source_digests
+from simtl.data.identity import (
+    DIGITS,
+    Encoder,
+    read_fingerprints,
+    sound_digests,
+    sound_sketches,
+    source_digests,
+)
 from simtl.data.leaks import refuse_or_drop
 from simtl.errors import some_of
 from simtl.files import atomic, save_text
@@ -54,11 +61,11 @@ class Seen:
         """This record, with more clips. Training on a clip outranks validating on it."""
         digests, rows = dict(self.digests), [self.sketches]
         for use, clips in (("train", train), ("val", val)):
-            sounds = sound_digests(clips)
+            sounds, sketches = sound_sketches(clips)
             for digest in filter(None, [*source_digests(encoder, clips), *sounds]):
                 digests[digest[:DIGITS]] = min(use, digests.get(digest[:DIGITS], use))
-            prints = filter(len, read_fingerprints(clips, sounds))
-            rows.append(np.array([(sketch(each), use == "train") for each in prints], ROW))
+            rows.append(np.empty(len(sketches), ROW))
+            rows[-1]["sketch"], rows[-1]["trained"] = sketches, use == "train"
         joined = np.concatenate(rows)
         # Sorting hides the manifest's order, and drops what a parent model had already met.
         return type(self)(digests, np.unique(joined.view(f"V{ROW.itemsize}")).view(ROW))

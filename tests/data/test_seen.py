@@ -9,7 +9,7 @@ import pytest
 from simtl.audio import read_audio, write_audio
 from simtl.audio.fingerprints import fingerprint
 from simtl.audit.interventions import round_trip
-from simtl.data import identity
+from simtl.data import identity, leaks
 from simtl.data.leaks import leaked_into_training, leaks_across
 from simtl.data.seen import SEEN_AUDIO, SEEN_SKETCHES, Seen
 from simtl.encoders import AudioEncoder, load_audio_encoder
@@ -91,14 +91,14 @@ def test_each_file_is_decoded_once_for_leaks_and_the_record(tmp_path, monkeypatc
     assert len(decoded) == 3
 
 
-@pytest.mark.parametrize(("values", "leaks"), [([0, 1, 1], 0), ([0, 0.3, 1], 1)])
-def test_equal_features_are_a_leak_and_equal_labels_are_not(tmp_path, values, leaks):
+@pytest.mark.parametrize(("values", "found"), [([0, 1, 1], 0), ([0, 0.3, 1], 1)])
+def test_equal_features_are_a_leak_and_equal_labels_are_not(tmp_path, values, found):
     clips = [Clip(tmp_path / f"{split}.wav", split=split) for split in ("train", "test")]
     for clip in clips:
         np.save(clip.path.with_suffix(".npy"), np.array([values], np.float32))
     encoder = load_audio_encoder("npy", choose_hardware("cpu"), str(tmp_path))
-    assert len(leaks_across(clips, encoder=encoder)) == leaks
-    assert Seen().adding(encoder, clips[:1]).uses(encoder, clips).count("train") == 1 + leaks
+    assert len(leaks_across(clips, encoder=encoder)) == found
+    assert Seen().adding(encoder, clips[:1]).uses(encoder, clips).count("train") == 1 + found
 
 
 def test_a_released_record_still_knows_its_clips(tmp_path):
@@ -117,3 +117,21 @@ def test_two_recordings_of_one_alarm_are_not_copies(tmp_path):
         write_audio(tmp_path / f"{split}.wav", beeps + background, RATE)
         clips.append(Clip(tmp_path / f"{split}.wav", split=split))
     assert leaks_across(clips) == []
+
+
+def test_a_large_side_is_searched_in_parts_with_the_same_result(tmp_path, monkeypatch):
+    clips = [noise(tmp_path, seed, "train") for seed in range(7)]
+    for number in (0, 3, 6):
+        write_audio(
+            cut := tmp_path / f"cut{number}.wav", read_audio(clips[number].path, RATE)[900:], RATE
+        )
+        clips.append(Clip(cut, split="test"))
+    whole, search, sizes = leaks_across(clips), leaks.find_matches, []
+    assert [(leak.first, leak.second) for leak in whole] == [
+        *zip(clips[:7:3], clips[7:], strict=True)
+    ]
+    monkeypatch.setenv("SIMTL_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(leaks, "FRAMES_AT_ONCE", 1)
+    monkeypatch.setattr(leaks, "find_matches", lambda *a: sizes.append(len(a[0])) or search(*a))
+    assert list(map(str, leaks_across(clips))) == list(map(str, whole))
+    assert sizes == [6, 6, 4]
