@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,7 +45,7 @@ class Clip:
 
     @property
     def fragment(self) -> str:
-        times = time_fragment(self.start, self.end)
+        times = time_fragment(self.start, self.end) if self.start or self.end else ""
         return times if self.track is None else f"{times}{'&' if times else '#'}track={self.track}"
 
     @property
@@ -73,4 +74,5 @@ def time_fragment(start: float, end: float | None) -> str:
 
 def missing_audio(clips: Iterable[Clip]) -> list[Clip]:
     # Unlike Path.is_file, this also answers for a name that is too long for the file system.
-    return [clip for clip in clips if not os.path.isfile(clip.path)]  # noqa: PTH113
+    is_file = cache(os.path.isfile)  # a shard holds many clips
+    return [clip for clip in clips if not is_file(str(clip.path))]

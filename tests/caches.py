@@ -6,7 +6,8 @@ from simtl.files import store
 def new_process():
     """Forget what this process knows of the cache."""
     store.close_all()
-    store._known.clear()
+    for packs in store._known.values():
+        packs.__init__(packs.folder)
 
 
 def entries(folder):

@@ -51,7 +51,7 @@ def whole_file(clip: Clip | Path) -> Path:
             f"{clip.key} is part of a file, and stored features are of whole files: "
             "give each clip a file name of its own, or use an encoder that hears the audio"
         )
-    return clip.path
+    return clip.file
 
 
 class Precomputed(StoredFeatures):

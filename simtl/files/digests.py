@@ -42,9 +42,8 @@ def cached_per_clip(
     keys, results, new = [], dict[str, str | SimtlError](), dict[str, tuple[Clip, bytes]]()
     for clip in clips:
         path = str(clip.path)
-        keys.append(
-            key := f"{files[path]}\0{clip.member[1:] if clip.member else ''}{clip.fragment}"
-        )
+        key = f"{files[path]}\0{clip.member[1:] if clip.member else ''}{clip.fragment}"
+        keys.append(key)
         if isinstance(stamp := stamps[path], SimtlError):
             results[key] = stamp
             continue

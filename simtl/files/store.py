@@ -27,6 +27,7 @@ PACK_BYTES = 8 << 30  # where a new pack is begun
 SMALL_BYTES, MOST_SMALL, IDLE_SECONDS = 16 << 20, 16, 60  # when short runs' packs are merged
 SYNC_SECONDS = 1.0  # how soon other processes see an entry
 MOST_OPEN = 128
+ANY_TEXT = "surrogatepass"  # a key may hold a file name that is not UTF-8
 
 
 class Store:
@@ -35,25 +36,27 @@ class Store:
     def __init__(self, kind: str, identity: object) -> None:
         name = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:24]
         self.folder = (cache_dir() / kind / name).absolute()
-        packs_in(self.folder).looked = 0
+        self.packs = packs_in(self.folder)
+        self.packs.looked = 0
 
     def __contains__(self, key: str) -> bool:
-        return packs_in(self.folder).find(_bytes(key)) is not None
+        return self.packs.find(key.encode(errors=ANY_TEXT)) is not None
 
     def get(self, key: str) -> bytes | None:
-        return None if (data := self.buffer(key)) is None else bytes(data)
+        data = self.packs.get(key.encode(errors=ANY_TEXT))
+        return None if data is None else bytes(data)
 
     def buffer(self, key: str) -> bytearray | None:
         """`get` without its copy."""
-        return packs_in(self.folder).get(_bytes(key))
+        return self.packs.get(key.encode(errors=ANY_TEXT))
 
-    def put(self, key: str, data: bytes | bytearray) -> bool:
+    def put(self, key: str, data: bytes) -> bool:
         """Whether it was stored."""
-        return packs_in(self.folder).put(_bytes(key), data)
+        return self.packs.put(key.encode(errors=ANY_TEXT), data)
 
     def sync(self) -> None:
         """Show this process's entries to other machines now, and look for theirs."""
-        packs_in(self.folder).sync()
+        self.packs.sync()
 
 
 class Packs:
@@ -67,6 +70,9 @@ class Packs:
         self.files: dict[str, FileIO] = {}  # open for reading
         self.writer: _Writer | None = None
         self.looked, self.lock = 0.0, RLock()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return packs_in, (self.folder,)
 
     def find(self, key: bytes) -> int | None:
         hashed = xxh3_64_intdigest(key)
@@ -191,8 +197,9 @@ class Packs:
         return self.names[place >> 96], place >> 32 & (1 << 64) - 1, place & (1 << 32) - 1
 
     def _entry(self, key: bytes, place: int) -> bytearray | None:
+        name, offset, size = self._unpacked(place)
         with self.lock:
-            entry = self._read(*self._unpacked(place))
+            entry = self._read(name, offset, size)
         tail = key + len(key).to_bytes(4, "little") + xxh3_64_digest(memoryview(entry)[:-8])
         if not entry.endswith(tail):
             return None
@@ -201,7 +208,7 @@ class Packs:
 
     def _read(self, name: str, offset: int, size: int) -> bytearray:
         """Empty where it cannot be read."""
-        with suppress(OSError, OverflowError, MemoryError):
+        try:
             if name not in self.files:
                 if len(self.files) >= MOST_OPEN:
                     self.files.popitem()[1].close()
@@ -211,6 +218,8 @@ class Packs:
                 file.seek(offset)
                 if file.readinto(data := bytearray(size)) == size:
                     return data
+        except (OSError, OverflowError):
+            pass
         return bytearray()
 
 
@@ -270,7 +279,3 @@ def close_all() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=close_all)
-
-
-def _bytes(key: str) -> bytes:
-    return key.encode(errors="surrogatepass")

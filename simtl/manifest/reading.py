@@ -127,7 +127,7 @@ class Scan:
                 d.facts.get("group") or cut.get(d.path),
                 d.name,
                 *d.stretch,
-                member,
+                member=member,
             )
             for d in drafts
             for path, member in [self.source(d.path)]

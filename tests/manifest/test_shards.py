@@ -50,10 +50,11 @@ def test_files_parquet_and_tars_train_to_the_same_weights(shipped, tmp_path, mon
 
 
 @pytest.mark.parametrize("form", [1, 2], ids=["parquet", "tars"])
-def test_the_commands_take_shards(cli, shipped, toy_model, tmp_path, form):
+def test_the_commands_take_shards(cli, shipped, toy_model, tmp_path, form, monkeypatch):
     def scores(*args):
         return json.loads(cli(*args, "--metrics", "cider_d", "--json").out)["scores"]
 
+    monkeypatch.chdir(tmp_path)
     shards, out = shipped[form], tmp_path / "all.csv"
     expected = scores("test", shipped[0], "--model", toy_model)
     assert scores("test", shards, "--model", toy_model, "--report", tmp_path / "r.html") == expected
