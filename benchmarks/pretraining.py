@@ -30,7 +30,11 @@ from simtl.hardware import choose_hardware
 RATE, SAMPLES, SHARD_CLIPS = 16_000, 4000, 10_000
 SETTINGS = [
     *("experiment=small", "model.text_branch=false", "model.steps=4", "data.views=4"),
-    *("model.bart={width:32,heads:2,decoder_layers:1,ffn_width:64}", "device=cpu", "precision=fp32"),
+    *(
+        "model.bart={width:32,heads:2,decoder_layers:1,ffn_width:64}",
+        "device=cpu",
+        "precision=fp32",
+    ),
 ]
 
 
@@ -67,7 +71,9 @@ def write_shards(folder, clips, form):
     for shard, first in enumerate(range(0, clips, SHARD_CLIPS)):
         samples = made_up(shard, min(SHARD_CLIPS, clips - first))
         if form == "parquet":
-            rows = [{"audio": {"bytes": b, "path": f"{n}.wav"}, "caption": c} for n, b, c in samples]
+            rows = [
+                {"audio": {"bytes": b, "path": f"{n}.wav"}, "caption": c} for n, b, c in samples
+            ]
             table = pyarrow.Table.from_pylist(rows)
             pyarrow.parquet.write_table(table, folder / f"{shard}.parquet", row_group_size=100)
             continue

@@ -107,11 +107,13 @@ class TextCache:
         )
 
     def fill(self, captions: Iterable[str]) -> None:
+        self.store.disk.sync()
         missing = {caption for caption in captions if _key(caption) not in self.store}
         to_do = sorted(missing, key=lambda caption: (len(caption), caption))  # for fuller batches
         for start in track(range(0, len(to_do), CAPTIONS_AT_ONCE), "Encoding captions"):
             if self.store.room > 0:  # or it could not be kept
                 self._compute(to_do[start : start + CAPTIONS_AT_ONCE])
+        self.store.disk.sync()
 
     def get(self, caption: str) -> Tensor:
         """(tokens, width). A missing or damaged entry is computed again."""

@@ -39,7 +39,7 @@ def with_splits(clips: Sequence[Clip], seed: int = 0) -> list[Clip]:
     """Clips with no split get a seeded one, about 80/10/10, that keeps each group whole."""
     if any(clip.split for clip in clips):
         return list(clips)
-    return _hold_out([replace(clip, split="train") for clip in clips], ("test", "val"), seed)
+    return _hold_out(clips, ("test", "val"), seed, None)
 
 
 def hold_out_validation(clips: Sequence[Clip], seed: int = 0) -> list[Clip]:
@@ -94,8 +94,11 @@ def fold_order(folds: Iterable[str]) -> list[str]:
     return sorted(folds, key=lambda fold: (len(fold), fold))
 
 
-def _hold_out(clips: Sequence[Clip], splits: Sequence[str], seed: int) -> list[Clip]:
-    sizes = Counter(group_key(clip) for clip in clips if clip.split == "train")
+def _hold_out(
+    clips: Sequence[Clip], splits: Sequence[str], seed: int, pool: str | None = "train"
+) -> list[Clip]:
+    """Clips of the split `pool` go to `splits`, and the rest of them to train."""
+    sizes = Counter(group_key(clip) for clip in clips if (clip.split or None) == pool)
     wanted = min(max(round(HELD_OUT_SHARE * sizes.total()), FEWEST_HELD_OUT), MOST_HELD_OUT)
 
     def rank(group: str) -> tuple[int, bytes]:
@@ -116,6 +119,8 @@ def _hold_out(clips: Sequence[Clip], splits: Sequence[str], seed: int) -> list[C
                 f"{' and '.join(splits)} clips: add clips, or give each a split of your own"
             )
     return [
-        replace(clip, split=moved.get(group_key(clip), "train")) if clip.split == "train" else clip
+        replace(clip, split=moved.get(group_key(clip), "train"))
+        if (clip.split or None) == pool
+        else clip
         for clip in clips
     ]

@@ -1,15 +1,19 @@
 """The clips of a run: found, split, checked and encoded."""
 
+import gc
 import hashlib
 import json
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 from simtl.data import prepare_audiocaps, prepare_clotho
-from simtl.data.identity import short_digests
+from simtl.data.identity import short_digests, sound_digests
 from simtl.data.leaks import leaked_into_training
 from simtl.data.seen import Seen
 from simtl.encoders import AudioEncoder, FeatureCache
@@ -18,7 +22,9 @@ from simtl.files import cache_dir
 from simtl.manifest import SPLITS, Clip, hold_out_validation, read_manifest, with_splits
 from simtl.metrics import normalise
 from simtl.progress import note
+from simtl.training.processes import Processes
 from simtl.training.settings import DataSettings
+from simtl.training.sharing import share_out
 
 MOST_WORDS = 200
 CLIPS_TIMED = 100  # enough for the usual length, which timelines pad short sounds to
@@ -33,6 +39,19 @@ class Corpus:
     seen: Seen
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Looking for cycles among 400,000 rows, which have none, takes a third of their reading."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
+@_uncollected()
 def read_sources(data: DataSettings) -> dict[str, list[Clip]]:
     """Each source's clips. The first is the one that validates and tests."""
     if data.manifest:
@@ -61,13 +80,23 @@ def read_sources(data: DataSettings) -> dict[str, list[Clip]]:
 
 
 def build_corpus(
-    sources: dict[str, list[Clip]], data: DataSettings, cache: FeatureCache, seen: Seen
+    sources: dict[str, list[Clip]],
+    data: DataSettings,
+    cache: FeatureCache,
+    seen: Seen,
+    processes: Processes | None = None,
 ) -> Corpus:
-    """`seen` is what the model that the run starts from has already met."""
+    """`seen` is what the model that the run starts from has already met.
+
+    All `processes` must call it at once: they share the decoding and the encoding.
+    """
     main = next(iter(sources))
     unusable = _missing(sources, cache.encoder, data.partial)
     present = [[clip for clip in clips if clip.key not in unusable] for clips in sources.values()]
-    leaked = leaked_into_training(present, cache.encoder, data.drop_leaks)
+    for identify in (sound_digests, cache.encoder.digests):
+        share_out(processes, identify, [clip for clips in present for clip in clips])
+    with processes.first_on_each_machine() if processes else nullcontext():
+        leaked = leaked_into_training(present, cache.encoder, data.drop_leaks)
     held_out = [clip for clip in present[0] if seen and clip.split != "train"]
     learned = seen.learned_before(cache.encoder, held_out, data.drop_leaks)
 
@@ -81,8 +110,11 @@ def build_corpus(
         ]
 
     cached_views = range(1, data.views + 1) if data.views and not data.fresh_views else [0]
-    bad = cache.fill(kept(main, "val"))
-    bad |= cache.fill([c for name in sources for c in kept(name, "train")], cached_views)
+    val, train = kept(main, "val"), [clip for name in sources for clip in kept(name, "train")]
+    bad: dict[Clip, SimtlError] = {}
+    for clips, views in (val, [0]), (train, cached_views):
+        share_out(processes, partial(cache.fill, views=views), clips)
+        bad |= cache.fill(clips, views)
     if bad and not data.drop_unreadable:
         raise SimtlError(
             f"{some_of(list(bad.values()), 3)} (or add data.drop_unreadable=true to train without)"
@@ -116,7 +148,7 @@ def _normalised(clip: Clip, source: str) -> Clip:
     return replace(clip, captions=captions)
 
 
-def _missing(sources: dict[str, list[Clip]], encoder: AudioEncoder, partial: bool) -> set[str]:
+def _missing(sources: dict[str, list[Clip]], encoder: AudioEncoder, excused: bool) -> set[str]:
     absent: set[str] = set()
     for name, clips in sources.items():
         missing, listed = encoder.missing(clips), Counter(clip.split for clip in clips)
@@ -125,7 +157,7 @@ def _missing(sources: dict[str, list[Clip]], encoder: AudioEncoder, partial: boo
             if names := [clip.name for clip in missing if clip.split == split]:
                 count = f"{len(names)} of {listed[split]} {split} clips"
                 finding = f"{name}: no audio for {count}: {some_of(names)}"
-                if split != "test" and not partial:
+                if split != "test" and not excused:
                     fix = (
                         "check the paths with `simtl check`, or add data.partial=true to go without"
                     )

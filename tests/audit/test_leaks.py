@@ -121,7 +121,10 @@ def test_one_large_group_gives_a_list_and_not_a_square(tmp_path):
 
 def test_a_damaged_cache_or_a_changed_file_gives_no_wrong_answer(tmp_path):
     first = audited(tmp_path, [noise(0), noise(0)[500:], noise(1)], split=["train", "test", "val"])
-    for entry in [*cache_dir().glob("fingerprints/*/*.pack"), *cache_dir().glob("matches/*/*.pack")]:
+    for entry in [
+        *cache_dir().glob("fingerprints/*/*.pack"),
+        *cache_dir().glob("matches/*/*.pack"),
+    ]:
         entry.write_bytes(b"damaged")
     assert audit(tmp_path / "clips.csv").leaks == first.leaks == [("0.wav", "1.wav")]
     shutil.copy(tmp_path / "2.wav", tmp_path / "1.wav")
