@@ -56,8 +56,10 @@ class Losses:
             if self.cut:
                 raise SimtlError(f"{self.name} {ending}: copy or download it again")
             return
-        if self.damaged:
-            self.notes.append(f"damaged sound was lost at {_times(self.damaged)}")
+        if within := [span for span in self.damaged if span[0] < seconds]:
+            self.notes.append(f"damaged sound was lost at {_times(within)}")
+        if self.damaged and self.damaged[-1][1] >= seconds and not self.cut:
+            self.notes.append(f"the sound after {seconds:.1f} s is damaged, and was lost")
         if self.dropouts:
             self.notes.append(f"the sound drops out at {_times(self.dropouts)}")
         if self.cut:

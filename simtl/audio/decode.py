@@ -19,7 +19,14 @@ from numpy.typing import NDArray
 
 from simtl.audio.channels import BLOCK
 from simtl.audio.damage import SLACK_SECONDS, Losses, ends_early, is_flac_excerpt, stated_seconds
-from simtl.audio.samples import Samples, check_not_longer, check_not_shorter, check_rate, to_mono
+from simtl.audio.samples import (
+    SHORTEST_SECONDS,
+    Samples,
+    check_not_longer,
+    check_not_shorter,
+    check_rate,
+    to_mono,
+)
 from simtl.audio.track import Run, Track, choose_track
 from simtl.errors import SimtlError
 
@@ -29,14 +36,10 @@ OPTIONS = {
     "protocol_whitelist": "file",
     "format_whitelist": ",".join(av.formats_available - LISTS_OF_FILES),
 }
-BROADCAST = {
-    "merge_pmt_versions": "1",  # its sound stays one track when the packet ID changes
-    # A track may begin anywhere, so all of the file is searched, and none of it kept.
-    "scan_all_pmts": "1",
-    "probesize": str(2**62),
-    "analyzeduration": str(2**62),
-    "fflags": "+nobuffer",
-}
+# A broadcast's track may begin anywhere, so all of the file is searched, and none of it kept.
+ALL = str(2**62)
+BROADCAST = {"scan_all_pmts": "1", "probesize": ALL, "analyzeduration": ALL, "fflags": "+nobuffer"}
+MERGED = {"merge_pmt_versions": "1"}  # a track that moves to another packet ID stays one track
 # FFmpeg takes longer to search a WAV's samples for other formats than to decode them.
 PLAIN_WAV = {"max_probe_packets": "1", "max_size": "32768"}
 DTS_MARKS = (b"\xff\x1f\x00\xe8", b"\xfe\x7f\x01\x80")  # surround CDs hide it in 16-bit WAV
@@ -64,8 +67,9 @@ def decode(
         )
     whole = not start and end == math.inf
     label, seconds = name if whole else stretch, 0.0
-    if end < math.inf:
+    if end < math.inf:  # its length is known, and rounding to samples must not count
         check_not_longer(end - start, longest, label)
+        longest = math.inf
     with _explained(name), _opened(source) as file:
         losses = Losses(name, start, end, notes)
         reader = _Reader(source, file, track, longest, timed or not whole, losses)
@@ -74,9 +78,9 @@ def decode(
             blocks = _blocks(run, map(itemgetter(1), frames), start, end)
             for chunk in to_mono(blocks, run.rate, sample_rate, name, notes):
                 seconds += len(chunk) / sample_rate
-                check_not_longer(seconds, longest + 1 / sample_rate * (end < math.inf), label)
+                check_not_longer(seconds, longest, label)
                 yield chunk
-    if losses.damaged and not reader.now:
+    if (losses.damaged or losses.cut) and reader.now < SHORTEST_SECONDS:
         raise SimtlError(f"{name} is not audio, or is damaged or cut short: check that it plays")
     losses.report(reader.now)
     if not whole and (reader.now <= start or reader.now + SLACK_SECONDS < end < math.inf):
@@ -96,7 +100,12 @@ def open_audio(source: Path | BinaryIO) -> InputContainer:
     if container.format.name != "mpegts":  # PyAV warns of options that a format lacks
         return container
     container.close()
-    return _open(source, BROADCAST)
+    container = _open(source, BROADCAST)
+    codecs = [track.codec_context and track.codec_context.name for track in container.streams.audio]
+    if len(codecs) < 2 or len(set(codecs)) > 1:  # one decoder could not read a merged track
+        return container
+    container.close()
+    return _open(source, BROADCAST | MERGED)
 
 
 def _open(source: Path | BinaryIO, options: dict[str, str]) -> InputContainer:

@@ -76,7 +76,7 @@ def find_audio(folder: str | Path, skipped: list[Path] | None = None) -> list[Pa
     """
     skipped = [] if skipped is None else skipped
     top = expand(folder)
-    found, entered, trees = list[Path](), set[Path](), [top]
+    audio, entered, trees = list[Path](), set[Path](), [top]
     for tree in trees:  # links join the end of the list, so a folder goes by its own name
         if tree != top and top.resolve().is_relative_to(tree.resolve()):
             continue  # a link back up
@@ -91,9 +91,9 @@ def find_audio(folder: str | Path, skipped: list[Path] | None = None) -> list[Pa
             trees += filter(Path.is_symlink, (Path(parent, name) for name in folders))
             for path in (Path(parent, name) for name in names):
                 wanted = path.suffix.lower() in AUDIO_SUFFIXES and not path.name.startswith(".")
-                (found if wanted else skipped).append(path)
+                (audio if wanted else skipped).append(path)
         skipped += [Path(error.filename) for error in unreadable]
-    return sorted(found)
+    return sorted(audio)
 
 
 def write_audio(path: str | Path, samples: ArrayLike, sample_rate: int) -> None:

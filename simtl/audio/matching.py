@@ -86,8 +86,8 @@ def _candidates(tape: _Concatenated, sides: Integers) -> tuple[Integers, Integer
     # All signs tell noises apart best. Of a tone, only the few firm ones are repeatable.
     for words in (signs, signs & firm):
         for order in _sorts(words):
-            found = [(a << 32 | b)[side[a] != side[b]] for a, b in _similar(patches, order)]
-            pairs = np.sort(np.concatenate([pairs, *found]))
+            crossing = [(a << 32 | b)[side[a] != side[b]] for a, b in _similar(patches, order)]
+            pairs = np.sort(np.concatenate([pairs, *crossing]))
             pairs = pairs[np.diff(pairs, prepend=-1) > 0]  # copies meet in many sorts
     here, there = places[pairs >> 32], places[pairs & 0xFFFFFFFF]
     # With the first clip and the distance along the tape, the second clip is nearly fixed too.

@@ -85,6 +85,7 @@ class Track:
         self._stamped = self._broadcast or Flags.generic_index not in flags or self._kind == "flac"
         self._start = (container.start_time or 0) / av.time_base
         self._missing = 0.0  # seconds lost since the last frame
+        self._skipped = False  # whether a packet has failed since the last frame
         self._watched = 0.0  # seconds that other tracks have run since the last frame
         self._decoder = _decoder(stream, big_endian)
         self._frames = self._decoded()
@@ -96,7 +97,8 @@ class Track:
             rate = max(frame.sample_rate, 1)
             if stamp is not None:
                 origin += self._follow(stamp - origin - self.now - self._missing)
-            gap, self._missing, self._watched = round(self._missing * rate), 0.0, 0.0
+            gap = round(self._missing * rate)
+            self._missing, self._skipped, self._watched = 0.0, False, 0.0
             form = frame.sample_rate, frame.layout.name, frame.format.name
             if run is None or form != run[2:] or (gap and timed):
                 run = Run(self.now, gap * timed, *form)
@@ -111,7 +113,8 @@ class Track:
             earliest, latest = -JUMP_SECONDS, LONGEST_SECONDS
         if not earliest < drift < latest:
             return drift
-        if self._kind == "flac" and self.now and drift > 1e-3:  # its frames are numbered
+        numbered = self._kind == "flac" and self.now and drift > 1e-3  # so a frame is missing
+        if numbered or (self._skipped and drift > JITTER_SECONDS):  # more than was skipped
             self.losses.damage(self.now + self._missing, drift)
             self._missing += drift
         elif drift > JITTER_SECONDS:
@@ -174,7 +177,7 @@ class Track:
             self.losses.damage(self.now + self._missing, seconds)
         elif b"ID3" not in content and b"TAG" not in content:  # tags lie between its frames
             self.losses.dropout(self.now + self._missing, seconds)
-        self._missing += seconds
+        self._missing, self._skipped = self._missing + seconds, True
 
     def _packets(self) -> Iterator["av.Packet[Any] | None"]:
         """The track's packets, and then None, which empties the decoder."""

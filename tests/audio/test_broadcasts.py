@@ -86,6 +86,16 @@ def test_sound_that_moves_to_another_programme_is_not_left_out_unsaid(tmp_path):
     assert heard(path, track=2)[0] == about(41)
 
 
+@pytest.mark.parametrize("pid", [257, 261])
+def test_sound_that_changes_its_codec_is_not_left_out_unsaid(tmp_path, pid):
+    first = part(path := tmp_path / "a.ts", "-c:a", "aac", picture=True)
+    moved = ["-streamid", f"1:{pid}", "-tables_version", 1, "-output_ts_offset", 4]
+    path.write_bytes(first + part(path, "-c:a", "ac3", *moved, picture=True))
+    beeps, _, notes = heard(path)
+    assert len(beeps) == 1
+    assert re.search(r"--track|after 4\.0 s is damaged|lost at 0\.0-[34]\.", notes[-1])
+
+
 @pytest.mark.parametrize("codec", ["aac", "mp2", "ac3"])
 def test_a_lost_packet_is_a_note_or_else_a_fault(tmp_path, codec):
     whole = part(path := tmp_path / "a.ts", "-c:a", codec) + part(path, "-c:a", codec)

@@ -31,13 +31,14 @@ def test_a_folder_becomes_dcase_predictions_with_names_unchanged(cli, toy_model,
 
 def test_good_files_are_captioned_and_bad_ones_listed(cli, toy_model, folder):
     good = folder / NAMES[0]
-    bad = {"empty.wav": b"", "text.wav": b"hello" * 99, "cut.wav": good.read_bytes()[:9000]}
+    bad = {"empty.wav": b"", "text.wav": b"hello" * 99, "cut.wav": good.read_bytes()[:200]}
     for name, content in bad.items():
         (folder / name).write_bytes(content)
     paths = [folder / name for name in [*bad, "gone.wav"]]
     result = cli("caption", "--model", toy_model, *paths, good, "-o", folder / "out.jsonl")
     assert result.status == 1
     assert all(p.name in line for p, line in zip(paths, result.err.splitlines(), strict=True))
+    assert "cut short" in result.err.splitlines()[2]
     assert json.loads((folder / "out.jsonl").read_text())["file_name"] == NAMES[0]
 
 

@@ -57,16 +57,16 @@ function complain(message, retry) {
 const report = (error) => complain(error.message, error instanceof Refusal ? null : caption);
 
 async function caption() {
-  const own = upload;
+  const current = upload;
   captioning?.abort();
   captioning = new AbortController();
-  const signal = AbortSignal.any([own.signal, captioning.signal]);
+  const signal = AbortSignal.any([current.signal, captioning.signal]);
   complain("");
   write(ui.summary, "");
   offer({});
   showProgress({ stage: "uploading", share: null });
   try {
-    const files = await own.run("timeline", onEvent, signal);
+    const files = await current.run("timeline", onEvent, signal);
     ui.working.hidden = true;
     if (captions.count()) offer(files);
     else if (ui.notes.textContent) write(ui.summary, "What the model heard is silent, so there are no captions.");
@@ -89,9 +89,9 @@ function onEvent(event) {
   showLeftOut(event.recording);
   ui.results.hidden = false;
   ui.search.hidden = !settings.search;
-  const own = upload;
-  playable ??= player.makePlayable(own, event.recording).catch((error) => {
-    if (own.signal.aborted) return;
+  const current = upload;
+  playable ??= player.makePlayable(current, event.recording).catch((error) => {
+    if (current.signal.aborted) return;
     playable = null;
     write(ui.playbackNote, "");
     report(error);
@@ -145,18 +145,18 @@ async function search() {
 
 async function useMicrophone() {
   recording?.abort();
-  const own = (recording = new AbortController());
-  own.signal.addEventListener("abort", layOut);
+  const session = (recording = new AbortController());
+  session.signal.addEventListener("abort", layOut);
   player.pause();
   complain("");
   layOut();
   try {
-    const file = await record(60 * settings.minutes, own.signal);
+    const file = await record(60 * settings.minutes, session.signal);
     if (file) open(file, true);
   } catch (error) {
-    if (!own.signal.aborted) complain(error.message);
+    if (!session.signal.aborted) complain(error.message);
   } finally {
-    own.abort();
+    session.abort();
   }
 }
 
