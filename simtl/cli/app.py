@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from simtl.cli import describe
 from simtl.cli.ablate import ablate
 from simtl.cli.audit import audit
 from simtl.cli.cache import cache
@@ -17,7 +18,6 @@ from simtl.cli.compare import compare
 from simtl.cli.data import data
 from simtl.cli.doctor import doctor
 from simtl.cli.evaluate import evaluate
-from simtl.cli.failures import describe
 from simtl.cli.label import label
 from simtl.cli.probe import probe
 from simtl.cli.search import search

@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from simtl.cli import options
-from simtl.cli.failures import Failures
+from simtl.cli import Failures, options
 from simtl.clip import Clip, time_fragment
 from simtl.errors import SimtlError
 from simtl.files import check_rerun, expand, save_with_receipt

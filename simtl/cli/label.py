@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
-from simtl.cli import options
-from simtl.cli.failures import Failures
+from simtl.cli import Failures, options
 from simtl.clip import Clip
 from simtl.errors import SimtlError, attempt
 from simtl.files import check_output, expand, save_output

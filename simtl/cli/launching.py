@@ -11,7 +11,7 @@ from hydra import compose, initialize
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
-from simtl.cli.failures import describe
+from simtl.cli import describe
 from simtl.errors import SimtlError
 from simtl.extras import require_extra
 from simtl.fast.allocator import keep_freed_memory

@@ -7,8 +7,7 @@ from typing import Annotated
 
 import typer
 
-from simtl.cli import options
-from simtl.cli.failures import Failures
+from simtl.cli import Failures, options
 from simtl.errors import SimtlError
 from simtl.files import check_rerun, save_with_receipt
 from simtl.progress import note, printable

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from simtl.cli import options
+from simtl.cli import Failures, options
 from simtl.cli.compare import ReportOption
-from simtl.cli.failures import Failures
 from simtl.cli.scores import JsonOption, MetricsOption, parse_metrics, show_scores
 from simtl.errors import SimtlError
 from simtl.progress import note, printable

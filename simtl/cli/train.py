@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from simtl.cli.failures import Failures
+from simtl.cli import Failures
 from simtl.errors import SimtlError
 from simtl.files import expand
 from simtl.progress import printable
