@@ -19,7 +19,6 @@ with tempfile.NamedTemporaryFile(suffix=".so") as library:
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 aten, GPU = torch.ops.aten, torch.device("cuda", 0)
 COPIES = {aten.copy_.default, aten._to_copy.default}
@@ -102,7 +101,8 @@ class Factories(TorchDispatchMode):
 
 
 def dispatch(func, args, kwargs):
-    tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+    tensors = []
+    map_tensors(tensors.append, [*args, *kwargs.values()])
     from_gpu, target = any(isinstance(t, OnGpu) for t in tensors), kwargs.get("device")
     to_gpu = from_gpu if target is None else target.type == "cuda"
     if not (from_gpu or to_gpu):
@@ -112,18 +112,30 @@ def dispatch(func, args, kwargs):
     if from_gpu and func not in COPIES:
         refuse_mixed_devices(func, args, tensors)
 
-    host_args, host_kwargs = tree_map_only(OnGpu, lambda t: t.host, (args, kwargs))
+    host_kwargs = {name: map_tensors(on_host, value) for name, value in kwargs.items()}
     if target is not None and to_gpu:
         host_kwargs["device"] = torch.device("cpu")
-    result = func(*host_args, **host_kwargs)
+    result = func(*map_tensors(on_host, args), **host_kwargs)
     if func is aten.copy_.default:
         return args[0]
     if not to_gpu or result is None:
         return result
     is_view = func.is_view and isinstance(args[0], torch.Tensor) and not args[0].is_inference()
     with torch.inference_mode(False) if is_view else nullcontext():
-        result = tree_map_only(torch.Tensor, OnGpu, result)
+        result = map_tensors(OnGpu, result)
     return return_and_correct_aliasing(func, args, kwargs, result)
+
+
+def map_tensors(function, value):
+    """torch's `tree_map` would take most of a test's time."""
+    if isinstance(value, list | tuple):
+        mapped = [map_tensors(function, item) for item in value]
+        return mapped if isinstance(value, list) else tuple(mapped)
+    return function(value) if isinstance(value, torch.Tensor) else value
+
+
+def on_host(tensor):
+    return tensor.host if isinstance(tensor, OnGpu) else tensor
 
 
 def refuse_mixed_devices(func, args, tensors):
