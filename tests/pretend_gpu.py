@@ -74,7 +74,9 @@ class OnGpu(torch.Tensor):
         return copy.requires_grad_(self.requires_grad)
 
     def __reduce_ex__(self, protocol):
-        """It comes back from a pickle on the CPU."""
+        """A tensor comes back on the CPU, so that `torch.load` takes it as plain weights."""
+        if isinstance(self, torch.nn.Parameter):
+            return parameter_on_gpu, (self.host.detach(), self.requires_grad)
         return self.host.detach().__reduce_ex__(protocol)
 
     def data_ptr(self):
@@ -87,6 +89,10 @@ class OnGpu(torch.Tensor):
         if not force:
             raise TypeError("can't convert cuda:0 device type tensor to numpy")
         return self.host.numpy(force=True).copy()
+
+
+def parameter_on_gpu(host, requires_grad):
+    return torch.nn.Parameter(OnGpu(host), requires_grad)
 
 
 class Factories(TorchDispatchMode):
