@@ -1,14 +1,17 @@
 """Starting a run on very many clips, and filling and reading the cache.
 
-python benchmarks/pretraining.py start FOLDER --clips 40000 [--form tars]
+python benchmarks/pretraining.py start FOLDER --clips 40000 [--form tars] [--made-up-cache]
 python benchmarks/pretraining.py fill FOLDER
 python benchmarks/pretraining.py reads FOLDER    (this one runs on 0.3.0 too)
 
 The clips are a quarter of a second of noise, each with its own caption. The encoder is one FFT, and
 the model is tiny and has no text branch, so that what is timed is simtl's own work for each clip.
+An empty cache takes 5 ms a clip to fill. `--made-up-cache` fills it with random entries of the
+right sizes instead, in a tenth of that, and times only the start with a full cache.
 """
 
 import argparse
+import base64
 import io
 import os
 import random
@@ -20,6 +23,7 @@ import tarfile
 import time
 import wave
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -104,13 +108,28 @@ def first_step(shards):
     train(read_settings([*SETTINGS, f"data.manifest={shards}", f"out={out}"]), encoder(), Stop)
 
 
-def start(folder, clips, form):
+def make_up_cache(shards):
+    def identity(_):
+        return f"{os.urandom(32).hex()} {base64.b64encode(os.urandom(102)).decode()}"
+
+    frames = Frames(torch.randn(3, Bands.width), torch.arange(3.0))
+    Bands.read, Bands.encode = lambda *_: np.zeros(1, np.float32), lambda *_: frames
+    with (
+        mock.patch.multiple("simtl.data.identity", stream_clip=lambda *_: None, _identify=identity),
+        mock.patch("simtl.data.leaks._matches_in_turns", lambda *_: []),
+    ):
+        first_step(shards)
+
+
+def start(folder, clips, form, made_up_cache):
     from simtl.files.pruning import disk_usage
 
     if not (shards := folder / f"{form}-{clips}").exists():
         write_shards(shards, clips, form)
     shutil.rmtree(folder / "cache", ignore_errors=True)
-    for cache in ("an empty", "a full"):
+    if made_up_cache:
+        child("make-up-cache", shards).communicate()
+    for cache in ["a full"] if made_up_cache else ["an empty", "a full"]:
         began = time.perf_counter()
         peak = float(child("first-step", shards).communicate()[0])
         print(f"{clips:,} clips, {cache} cache: {time.perf_counter() - began:.1f} s, {peak:.2f} GB")
@@ -189,20 +208,20 @@ def reads(folder, clips):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", choices=["start", "fill", "reads", "first-step", "fill-share"])
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--clips", type=int, default=5000)
+    parser.add_argument("job", help="start, fill or reads")
+    parser.add_argument("folder", type=lambda name: Path(name).absolute())
+    parser.add_argument("--clips", type=int, default=4000)
     parser.add_argument("--form", choices=["parquet", "tars"], default="parquet")
+    parser.add_argument("--made-up-cache", action="store_true")
     parser.add_argument("--share", type=int, nargs=2, help=argparse.SUPPRESS)
     given = parser.parse_args()
-    if given.job == "first-step":
-        first_step(given.folder)
-    elif given.job == "fill-share":
-        fill_share(given.folder, *given.share)
-    else:
-        os.environ["SIMTL_CACHE"] = str(given.folder.absolute() / "cache")
-        if given.job == "reads":
-            reads(given.folder, given.clips)
-        else:
-            job = start if given.job == "start" else fill
-            job(given.folder.absolute(), given.clips, given.form)
+    if given.job in ("start", "fill", "reads"):  # the others are their child processes
+        os.environ["SIMTL_CACHE"] = str(given.folder / "cache")
+    {
+        "start": lambda: start(given.folder, given.clips, given.form, given.made_up_cache),
+        "fill": lambda: fill(given.folder, given.clips, given.form),
+        "reads": lambda: reads(given.folder, given.clips),
+        "first-step": lambda: first_step(given.folder),
+        "make-up-cache": lambda: make_up_cache(given.folder),
+        "fill-share": lambda: fill_share(given.folder, *given.share),
+    }[given.job]()

@@ -35,8 +35,8 @@ def unless_na(cell: str) -> str:
 
 
 def seconds(cell: str) -> float | None:
-    """Of `90.5`, `90,5`, `1:30.5` or `00:01:30,500`. None if it is no time."""
-    if not (time := TIME.fullmatch(cell.strip())):
+    """Of `90.5`, `90,5`, `1:30.5` or `00:01:30,500`. None for no time, and for `1,205`."""
+    if not (time := TIME.fullmatch(cell)) or re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
         return None
     total = 3600 * int(time[1] or 0) + 60 * int(time[2] or 0) + float(time[3].replace(",", "."))
     return round(total, 6) if total < 1e9 else None

@@ -80,7 +80,7 @@ def test_times_that_describe_a_file_leave_it_whole(tmp_path, rows):
     assert (clip.start, clip.end) == (0, None)
 
 
-@pytest.mark.parametrize("times", [[3, 1], [2, 2], [-1, 2], ["soon", 2], [0, "inf"]])
+@pytest.mark.parametrize("times", [[3, 1], [2, 2], [-1, 2], ["soon", 2], [0, "inf"], [0, "1,205"]])
 def test_a_wrong_time_names_its_line(tmp_path, times):
     with pytest.raises(simtl.SimtlError, match=r"m\.csv, line 2"):
         read_manifest(write(tmp_path / "m.csv", [["path", "start", "end"], ["a.wav", *times]]))

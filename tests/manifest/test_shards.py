@@ -2,6 +2,7 @@ import gzip
 import hashlib
 import json
 import zipfile
+from pathlib import Path
 
 import pytest
 import torch
@@ -175,3 +176,25 @@ def test_other_formats_are_named(cli, tmp_path):
     }.items():
         result = cli("check", tmp_path / name)
         assert result.status == 1 and kind in result.err and result.err.count("\n") == 1
+
+
+def test_the_manuals_script_lists_wavcaps_without_its_overlaps(tmp_path, monkeypatch):
+    manual = (Path(__file__).parents[2] / "docs/pretraining.md").read_text("utf-8")
+    monkeypatch.chdir(tmp_path)
+    sources = {
+        "AudioSet_SL": "as",
+        "BBC_Sound_Effects": "bbc",
+        "FreeSound": "fsd",
+        "SoundBible": "sb",
+    }
+    files = {"blacklist/blacklist_exclude_all_ac": {"AudioSet": ["Y1.wav"], "FreeSound": ["2"]}}
+    for source, short in sources.items():
+        ids = ["Y1.wav", "Y2.wav"] if short == "as" else ["1", "2"]
+        files[f"{source}/{short}_final"] = {"data": [{"id": i, "caption": "A dog."} for i in ids]}
+        write_tar(Path(f"{source}.tar"), [(f"./{Path(i).stem}.flac", i.encode()) for i in ids])
+    for name, content in files.items():
+        (file := Path(f"json_files/{name}.json")).parent.mkdir(parents=True)
+        file.write_text(json.dumps(content))
+    exec(manual.partition("```python")[2].partition("```")[0], {})
+    kept = [data for _, data, _ in held(read_manifest("wavcaps.csv"))]
+    assert kept == [b"Y2.wav", b"1", b"2", b"1", b"1", b"2"]
