@@ -19,6 +19,7 @@ from simtl.data.leaks import leaks_across
 from simtl.errors import SimtlError
 from simtl.files import expand
 from simtl.manifest import Clip, read_column, read_manifest
+from simtl.manifest.shards import find_shards
 from simtl.metrics.intervals import FEWEST_GROUPS
 
 PathLike = str | os.PathLike[str]
@@ -127,7 +128,7 @@ def _readable(source: PathLike, clips: Sequence[Clip], unreadable: list[str]) ->
 
 
 def _unlabelled_clips(source: Path) -> list[Clip]:
-    if not source.is_dir():
+    if not source.is_dir() or (find_shards(source) and not find_audio(source)):
         return [
             replace(clip, captions=(), labels=(), split=None, fold=None, group=None)
             for clip in read_manifest(source)

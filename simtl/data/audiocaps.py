@@ -63,11 +63,11 @@ def prepare_audiocaps(
     paths = _locate(base, entries)
     folders = {split: base / "audio" / split for split in SPLITS}
     clips, wanted = [], []
-    for entry, found in zip(entries, paths, strict=True):
-        path = found or folders[entry.split] / f"{entry.name}.flac"
+    for entry, file in zip(entries, paths, strict=True):
+        path = file or folders[entry.split] / f"{entry.name}.flac"
         captions = tuple(entry.captions)
         clips.append(Clip(path, captions, split=entry.split, group=entry.video, name=path.name))
-        if youtube and not found:
+        if youtube and not file:
             wanted.append(Excerpt(entry.video, entry.start, path))
     if wanted:
         # Test clips first: they matter most.
@@ -79,14 +79,14 @@ def _entries(base: Path, version: int, offline: bool) -> list[_Entry]:
     folders = [base / f"csv_files_v{version}", base / FOLDERS[version]]
     if not first_file(folders, "train.csv") and _loose_files_fit(base, version):
         folders.append(base)
-    found = {split: first_file(folders, f"{split}.csv") for split in SPLITS}
-    if offline and not any(found.values()):
+    tables = {split: first_file(folders, f"{split}.csv") for split in SPLITS}
+    if offline and not any(tables.values()):
         raise SimtlError(
             f"{base} holds no train.csv, val.csv or test.csv of AudioCaps {version}: "
             "give AudioCaps' folder and its version, or allow the download"
         )
     entries = []
-    for split, path in found.items():
+    for split, path in tables.items():
         if path:
             entries += _read(path, split)
         elif offline:
@@ -152,17 +152,17 @@ def _locate(base: Path, entries: list[_Entry]) -> list[Path | None]:
     depth = len(base.parts)
 
     def locate(entry: _Entry) -> Path | None:
-        found = files.get(entry.name)
-        if not found and excerpts_of[entry.video] == 1:
-            found = files.get(f"Y{entry.video}")
+        fits = files.get(entry.name)
+        if not fits and excerpts_of[entry.video] == 1:
+            fits = files.get(f"Y{entry.video}")
         # A bare number says little, so one in another split's folder is not taken.
-        found = found or [
+        fits = fits or [
             path
             for number in entry.caption_ids
             for path in files.get(number, ())
             if all(part == entry.split for part in path.parts[depth:] if part in SPLITS)
         ]
-        return max(found, key=_preference) if len(found) > 1 else next(iter(found), None)
+        return max(fits, key=_preference) if len(fits) > 1 else next(iter(fits), None)
 
     return [locate(entry) for entry in entries]
 

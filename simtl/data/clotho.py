@@ -95,12 +95,12 @@ class _Subset:
     def table(self, kind: str, download: bool = True) -> Path | None:
         """A file that is already there is the user's, and is never replaced."""
         name = f"clotho_{kind}_{self.name}.csv"
-        found = first_file(self.table_folders, name)
-        if found is None and download and not self.offline:
+        table = first_file(self.table_folders, name)
+        if table is None and download and not self.offline:
             return self._fetch(_in_use(self.table_folders) / name)
-        if found and kind == "captions" and not is_intact(found, CHECKSUMS[name]):
-            note(f"{found} differs from Clotho v2.1's; delete it to get the published one")
-        return found
+        if table and kind == "captions" and not is_intact(table, CHECKSUMS[name]):
+            note(f"{table} differs from Clotho v2.1's; delete it to get the published one")
+        return table
 
     def audio(self) -> list[Path]:
         return [path for folder in dict.fromkeys(self.audio_folders) for path in find_audio(folder)]

@@ -88,9 +88,9 @@ def measure(captioner: Captioner, clips: Sequence[Clip]) -> Complexity:
     `captioner` must be loaded with `accelerate=False`: torch cannot count the faster layers.
     """
     encoder, models = captioner.encoder, [one.model for one in captioner.checkpoints]
-    named = [clip for clip in clips if clip.path.name == MACS_CLIP and not encoder.missing([clip])]
+    named = [clip for clip in clips if clip.file.name == MACS_CLIP and not encoder.missing([clip])]
     clip = (named or clips)[0]
-    samples, audio = encoder.read(clip), clip.path.name
+    samples, audio = encoder.read(clip), clip.file.name
     if encoder.reads_audio and not named:
         samples = np.resize(samples, round(MACS_SECONDS * encoder.sample_rate))  # looped or cut
         audio += f" at the length of {MACS_CLIP}, {MACS_SECONDS:.1f} s"

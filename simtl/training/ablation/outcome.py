@@ -10,6 +10,7 @@ from simtl.evaluation.retrieval import embed_clips
 from simtl.evaluation.testing import score_clips
 from simtl.files import expand, save_text
 from simtl.files.digests import file_digests
+from simtl.manifest.shards import find_shards
 from simtl.training.run import train
 from simtl.training.run_folder import RunFolder
 from simtl.training.settings import Settings
@@ -82,7 +83,8 @@ def _deciding(settings: Settings) -> dict[str, Any]:
 
 def _manifests(settings: Settings) -> list[str]:
     names = filter(None, [settings.data.manifest, *settings.data.extra])
-    return [str(digest) for digest in file_digests([expand(name) for name in names])]
+    files = [file for path in map(expand, names) for file in find_shards(path) or [path]]
+    return [str(digest) for digest in file_digests(files)]
 
 
 def _file(settings: Settings, split: str) -> Path:
