@@ -8,7 +8,6 @@ from torch import Tensor
 
 from simtl.decoding.config import DecodingConfig
 from simtl.decoding.rules import allowed_scores, token_rules
-from simtl.fast.top_k import top_k
 from simtl.model import Decoder, Vocabulary
 
 
@@ -47,17 +46,17 @@ def beam_search(
             host[..., 1] > 0,
         )
         for clip, rank in np.argwhere((ended & np.isfinite(normalised))[:, :beams]):
-            found = searching[clip]
+            hypotheses = searching[clip]
             ids = host[clip, rank, 2:].astype(int).tolist()
-            found.append(Hypothesis(float(normalised[clip, rank]), ids))
-            found.sort(key=lambda hypothesis: -hypothesis.score)
-            del found[beams:]
+            hypotheses.append(Hypothesis(float(normalised[clip, rank]), ids))
+            hypotheses.sort(key=lambda hypothesis: -hypothesis.score)
+            del hypotheses[beams:]
         best_open = np.where(ended, -np.inf, normalised).max(1)
         alive = [
             clip
-            for clip, found in enumerate(searching)
-            if best_open[clip] > (found[-1].score if len(found) == beams else -np.inf)
-            and not (stops_early and len(found) == beams)
+            for clip, hypotheses in enumerate(searching)
+            if best_open[clip] > (hypotheses[-1].score if len(hypotheses) == beams else -np.inf)
+            and not (stops_early and len(hypotheses) == beams)
         ]
         if not alive:
             break
@@ -81,7 +80,7 @@ def _best_continuations(
     """Scores (clips * beams, vocabulary) and totals (clips, beams) -> each (clips, count):
     the best new totals, the rows that they continue, and their tokens."""
     (clips, beams), per_row = totals.shape, min(count, scores.shape[1])
-    best, token_ids = top_k(scores, per_row)
+    best, token_ids = scores.topk(per_row)
     candidates = (best + totals.view(-1, 1)).view(clips, -1)
     totals, picks = candidates.topk(min(count, candidates.shape[1]))
     first_rows = torch.arange(clips, device=scores.device)[:, None] * beams

@@ -7,7 +7,6 @@ from torch import Tensor
 from simtl.decoding.beam import Hypothesis
 from simtl.decoding.config import DecodingConfig
 from simtl.decoding.rules import allowed_scores, token_rules
-from simtl.fast.top_k import top_k
 from simtl.model import Decoder, Vocabulary
 
 
@@ -38,7 +37,7 @@ def sample(
 
     for length in range(1, config.max_tokens + 1):
         scores = allowed_scores(decoder.step(latest, kv_cache), tokens, rules)
-        best, token_ids = top_k(scores, min(config.top_k, scores.shape[1]))
+        best, token_ids = scores.topk(min(config.top_k, scores.shape[1]))
         if length == 1:  # until now, a clip's samples were one row
             rows = torch.arange(len(uniforms), device=device) // count
             best, token_ids, tokens = best[rows], token_ids[rows], tokens[rows]

@@ -1,5 +1,5 @@
-"""Speed, applied to ordinary modules from outside. Without this package, only speed changes."""
+"""Speed, applied to ordinary modules from outside. It is asked for with `accelerate(model)`."""
 
-from simtl.fast.swaps import accelerate
+from simtl.fast.leaves import accelerate
 
 __all__ = ["accelerate"]

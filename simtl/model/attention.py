@@ -6,6 +6,8 @@ from torch import Tensor, nn
 
 
 class Attention(nn.Module):
+    product = staticmethod(F.scaled_dot_product_attention)
+
     def __init__(self, dropout: float = 0.0) -> None:
         super().__init__()
         self.dropout = dropout
@@ -13,7 +15,7 @@ class Attention(nn.Module):
     def forward(self, query: Tensor, key: Tensor, value: Tensor, causal: bool = False) -> Tensor:
         """Each is (batch, heads, its length, head width). The result has the query's shape."""
         dropout = self.dropout if self.training else 0.0
-        return F.scaled_dot_product_attention(query, key, value, None, dropout, causal)
+        return self.product(query, key, value, dropout_p=dropout, is_causal=causal)
 
 
 def split_heads(x: Tensor, heads: int) -> Tensor:

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-from simtl.fast.losses import caption_loss as fast_caption_loss
 from simtl.hardware import Hardware
 from simtl.model import IGNORE, Output, caption_loss, contrastive_loss
 from simtl.training.batches import Batch
@@ -30,8 +29,7 @@ class Objective(nn.Module):
     def losses(self, output: Output, targets: Tensor, batch: Batch) -> dict[str, Tensor]:
         """`targets` go with `output.logits`, whether or not padding was skipped. All is logged."""
         smoothing, beta = self.settings.label_smoothing, self.settings.beta
-        cross_entropy = fast_caption_loss if self.skip_padding else caption_loss
-        caption = cross_entropy(output.logits, targets, smoothing) * batch.token_weight
+        caption = caption_loss(output.logits, targets, smoothing) * batch.token_weight
         if output.text_state is None:
             return {"loss": caption, "caption_loss": caption}
 

@@ -10,12 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from simtl.fast import accelerate, deferred, losses, products, twins
-from simtl.fast.dropout import dropout
+from simtl.fast import accelerate, products
 from simtl.fast.graphs import Compiled
-from simtl.fast.top_k import top_k
+from simtl.fast.leaves import dropout
 from simtl.hardware import choose_hardware
-from simtl.model import caption_loss
 from tests import tiny
 from tests.model.reference import relative_error
 
@@ -33,7 +31,7 @@ def test_names_and_parameters_stay_the_same():
     assert not before
 
 
-def test_hooked_wrapped_and_replaced_modules_are_left_alone():
+def test_wrapped_and_replaced_modules_are_left_alone():
     class Wrapper(nn.Module):
         def __init__(self, inner):
             super().__init__()
@@ -44,10 +42,9 @@ def test_hooked_wrapped_and_replaced_modules_are_left_alone():
 
     net = tiny.model()
     block = net.translator.layers[0].context
-    block.key.register_forward_hook(lambda *_: None)
     block.value, block.out = Wrapper(block.value), Mine(24, 24)
     accelerate(net)
-    assert [type(m) for m in (block.key, block.value.inner, block.out)] == [nn.Linear] * 2 + [Mine]
+    assert [type(m) for m in (block.value.inner, block.out)] == [nn.Linear, Mine]
     assert type(net.audio_projection.linear) is not nn.Linear
 
 
@@ -76,6 +73,17 @@ def test_gradients_of_large_products_are_those_of_linear(shape, bias, monkeypatc
         results.append([y, *first, *torch.autograd.grad(first[0].square().sum(), inputs)])
     assert type(results[0][0].grad_fn) is not type(results[1][0].grad_fn)
     assert max(map(relative_error, *results)) < 1e-5
+
+
+@pytest.mark.parametrize(("rows", "width", "kernel"), [(256, 768, 45), (3, 70, 8), (1, 5, 45)])
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+def test_the_band_product_is_the_convolution(rows, width, kernel):
+    plain, x = nn.Conv1d(1, 1, kernel, padding="same"), torch.randn(rows, 1, width)
+    results = []
+    for conv in (plain, accelerate(copy.deepcopy(plain))):
+        y = conv(x.requires_grad_())
+        results.append([y, *torch.autograd.grad(y.square().sum(), [x, *conv.parameters()])])
+    assert max(map(relative_error, *results)) < 1e-4
 
 
 def test_packed_weights_follow_the_parameters(device):
@@ -118,11 +126,10 @@ def test_int8_does_not_saturate_without_vnni():
 
 
 def test_deferred_gradients_are_right_on_packed_weights(monkeypatch):
-    for module in (products, deferred, twins):
-        monkeypatch.setattr(module, "SMALL_WEIGHT", 0)
-    nets = tiny.model(), accelerate(tiny.model())
+    monkeypatch.setattr(products, "SMALL_WEIGHT", 0)
+    nets = tiny.model(steps=40), accelerate(tiny.model(steps=40))  # more than share one product
     for net in nets:
-        tiny.objective(net)(tiny.batch())["loss"].backward()
+        tiny.objective(net)(tiny.batch(steps=40))["loss"].backward()
     tiny.assert_close(tiny.gradients(nets[1]), tiny.gradients(nets[0]))
 
 
@@ -136,12 +143,24 @@ def test_a_gradient_of_a_gradient_is_refused_rather_than_wrong():
         first.square().sum().backward()
 
 
-@pytest.mark.parametrize("smoothing", [0, 0.1])
-def test_the_lean_caption_loss_is_the_models_own(smoothing):
-    logits, targets = torch.randn(9, 50, requires_grad=True), torch.randint(50, (9,))
-    both = [loss(logits, targets, smoothing) / 9 for loss in (losses.caption_loss, caption_loss)]
-    torch.testing.assert_close(*both)
-    torch.testing.assert_close(*(torch.autograd.grad(loss, logits) for loss in both))
+def test_an_edited_recurrence_gets_the_plain_gradients(monkeypatch):
+    """It calls a layer more often and in other shapes, drops a result, and masks its attention."""
+
+    def forward(layer, x, h, whole, encoded):
+        keys = layer.whole.key(whole)[:, None]
+        mask = torch.arange(whole.shape[1])[None] > 1
+        for t in range(x.shape[1]):
+            layer.context.key(h)
+            h = layer.context.key(h + x[:, t]).tanh() + layer.context.key(x[:, : t + 1]).mean(1)
+            h = layer.whole.attention.product(h[:, None, None], keys, keys, mask)[:, 0, 0]
+            h = h + layer.whole.attention(h[:, None, None], keys, keys)[:, 0, 0]
+        return x + h[:, None], x * h[:, None]
+
+    monkeypatch.setattr("simtl.model.translator.Layer.forward", forward)
+    nets = tiny.model(), accelerate(tiny.model())
+    for net in nets:
+        tiny.objective(net)(tiny.batch())["loss"].backward()
+    tiny.assert_close(tiny.gradients(nets[1]), tiny.gradients(nets[0]))
 
 
 def test_threads_can_share_a_model_for_inference():
@@ -150,13 +169,6 @@ def test_threads_can_share_a_model_for_inference():
     with ThreadPoolExecutor(4) as pool:
         together = list(pool.map(encode, audio))
     torch.testing.assert_close(together, list(map(encode, audio)))
-
-
-def test_top_k_by_blocks_is_topk():
-    torch.manual_seed(0)
-    scores = torch.randn(5, 5001)
-    scores[0, -1], scores[1, :300] = 9, -torch.inf
-    assert all(map(torch.equal, top_k(scores, 8), scores.topk(8)))
 
 
 def test_dropout_drops_its_share_and_keeps_the_mean():

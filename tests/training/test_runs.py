@@ -16,9 +16,9 @@ import simtl
 from simtl.audio import read_audio, write_audio
 from simtl.checkpoint import read_config
 from simtl.encoders import load_audio_encoder
-from simtl.fast.losses import caption_loss
 from simtl.manifest import read_manifest, write_manifest
 from simtl.metrics import normalise
+from simtl.model import caption_loss
 from simtl.training import train
 from tests import toy
 
@@ -249,7 +249,7 @@ def test_a_folder_whose_name_starts_with_a_tilde_is_no_ones_home(
 
 def test_a_loss_that_is_not_finite_stops_the_run(run, monkeypatch):
     monkeypatch.setattr(
-        "simtl.training.objective.fast_caption_loss",
+        "simtl.training.objective.caption_loss",
         lambda *inputs: caption_loss(*inputs) * torch.nan,
     )
     with pytest.raises(simtl.SimtlError, match=r"not finite in epoch 0\.33"):
