@@ -21,8 +21,8 @@ from simtl.fast.graphs import Compiled
 from simtl.hardware import choose_hardware
 from simtl.model import Bart, ModelConfig, SimTLNet, Vocabulary
 from simtl.training.batches import Batch, teacher_forcing
-from simtl.training.objective import Objective
-from simtl.training.optimiser import make_optimiser, take_step
+from simtl.training.loop import make_optimiser, take_step
+from simtl.training.objective import Objective, Step
 from simtl.training.processes import running
 from simtl.training.settings import TrainSettings
 
@@ -49,7 +49,7 @@ def paper_model(hardware, fast):
     return accelerate(model) if fast else model
 
 
-def step(hardware, fast, compiled=False):
+def training(hardware, fast, compiled=False):
     model, settings = paper_model(hardware, fast), TrainSettings(compile=compiled)
     tokens = teacher_forcing(torch.randint(4, WORDS.size, (BATCH, TOKENS)).tolist(), WORDS.prompt)
     features, rows = torch.randn(2, BATCH, STEPS, WIDTH), torch.arange(BATCH)
@@ -58,11 +58,12 @@ def step(hardware, fast, compiled=False):
     if compiled:
         sample = batch.audio, batch.tokens, batch.text
         network = Compiled(model, hardware, sample, *batch.tokens.shape)
-    objective, optimiser = Objective(network, settings, hardware), make_optimiser(model, settings)
+    step = Step(model, Objective(network, settings, hardware))
+    optimiser = make_optimiser(step, settings)
 
     def work():
-        objective(batch)["loss"].backward()
-        assert take_step(model, optimiser, settings).isfinite()
+        step(batch)["loss"].backward()
+        assert take_step(step, optimiser, settings).isfinite()
 
     return milliseconds(work, 20 if compiled else 5)
 
@@ -97,10 +98,10 @@ if __name__ == "__main__":
     print(f"{ours}, torch {torch.__version__}")
     print(f"{'milliseconds':42}{'plain':>8}{'simtl':>8}{'ratio':>8}")
     with running():
-        plain_step = step(plain, False)
+        plain_step = training(plain, False)
         rows = {
-            "training step": lambda: (plain_step, step(ours, True)),
-            "training step, train.compile=true": lambda: (plain_step, step(ours, True, True)),
+            "training step": lambda: (plain_step, training(ours, True)),
+            "training step, train.compile=true": lambda: (plain_step, training(ours, True, True)),
             "features to captions, 32 clips": lambda: (decode(plain, False), decode(ours, True)),
             "HTS-AT, 32 clips (plain: one at a time)": lambda: (
                 encode(plain, False),

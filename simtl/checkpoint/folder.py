@@ -1,7 +1,10 @@
 """Reading and writing a checkpoint folder. Nothing in it is a pickle."""
 
 import json
-from collections.abc import Mapping
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +18,7 @@ from simtl.checkpoint.config import FORMAT_VERSION, Config, upgraded_name
 from simtl.checkpoint.pretrained import build_language_model
 from simtl.checkpoint.weights import digest, read_weights, save_weights, saved_digest
 from simtl.data.seen import SEEN_FILES, Seen
-from simtl.errors import SimtlError
+from simtl.errors import SimtlError, some_of
 from simtl.files import protect, save_text
 from simtl.metrics.corpus_cider import CorpusCider
 from simtl.model import Bart, Decoder, SimTLNet, TransformersDecoder, Vocabulary
@@ -58,28 +61,45 @@ class Checkpoint:
 def save_checkpoint(
     checkpoint: Checkpoint, folder: Path, dtype: torch.dtype = torch.float32
 ) -> None:
-    """Each file is replaced whole, so the folder opens whenever the process dies.
+    """Matrices are stored in `dtype`."""
+    weights, config = checkpoint.weights(), checkpoint.config
+    config.format_version = FORMAT_VERSION
+    ngrams = {name: torch.from_numpy(array) for name, array in vars(checkpoint.cider).items()}
+    with staged(folder) as scratch:
+        save_weights(
+            {n: w.to(dtype) if w.ndim > 1 else w for n, w in weights.items()}, scratch / WEIGHTS
+        )
+        save_weights(ngrams, scratch / NGRAMS)
+        save_text(scratch / TOKENIZER, checkpoint.vocabulary.tokenizer.to_str())
+        checkpoint.seen.save(scratch)
+        save_text(scratch / CARD, model_card(config, {"learned": _count(checkpoint.model)}))
+        save_text(scratch / CONFIG, json.dumps(asdict(config), indent=2) + "\n")
 
-    Matrices are stored in `dtype`.
+
+def _count(model: SimTLNet) -> int:
+    parameters = model.named_parameters()
+    return sum(p.numel() for n, p in parameters if not n.startswith("twin.") and ".lora_" not in n)
+
+
+@contextmanager
+def staged(folder: Path) -> Iterator[Path]:
+    """A scratch folder that becomes `folder`, once all of its files are on the disk.
+
+    If `folder` exists, each file is moved in whole, and other people's files there stay.
     """
-    weights, cider = checkpoint.weights(), checkpoint.cider
-    save_weights(
-        {n: w.to(dtype) if w.ndim > 1 else w for n, w in weights.items()}, folder / WEIGHTS
-    )
-    save_weights({n: torch.from_numpy(array) for n, array in vars(cider).items()}, folder / NGRAMS)
-    save_text(folder / TOKENIZER, checkpoint.vocabulary.tokenizer.to_str())
-    checkpoint.seen.save(folder)
-    checkpoint.config.format_version = FORMAT_VERSION
-    save_config(checkpoint, folder)
-
-
-def save_config(checkpoint: Checkpoint, folder: Path) -> None:
-    parameters = checkpoint.model.named_parameters()
-    learned = sum(
-        p.numel() for n, p in parameters if not n.startswith("twin.") and ".lora_" not in n
-    )
-    save_text(folder / CARD, model_card(checkpoint.config, {"learned": learned}))
-    save_text(folder / CONFIG, json.dumps(asdict(checkpoint.config), indent=2) + "\n")
+    scratch = (folder if folder.is_dir() else folder.parent) / f".{os.urandom(8).hex()}.partial"
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch
+        for path in filter(Path.is_file, scratch.rglob("*")):
+            with path.open("r+b") as file:
+                os.fsync(file.fileno())
+        if not folder.is_dir():
+            scratch.rename(folder)
+        for path in scratch.glob("*"):
+            path.replace(folder / path.name)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def read_config(folder: Path) -> Config:
@@ -116,6 +136,8 @@ def load_checkpoint(folder: Path) -> Checkpoint:
         checkpoint = Checkpoint(
             config, assemble(config, weights), vocabulary, Seen.load(folder), cider
         )
+    except SimtlError as error:
+        raise SimtlError(f"{folder}: {error}") from error
     except Exception as error:  # tokenizers raises plain Exception
         cause = " ".join(str(error).split())[:200]
         raise SimtlError(f"{folder} is incomplete or damaged ({cause}): copy it again") from error
@@ -143,9 +165,14 @@ def assemble(config: Config, weights: Mapping[str, Tensor]) -> SimTLNet:
     with torch.device("meta"):
         model = build_model(config, decoder or Bart(shape.bart, len(weights[TABLE]), shape.dropout))
     tied: dict[object, Tensor] = {}  # one parameter for all the names of one tensor
-    own = {n: tied.setdefault((w.data_ptr(), w.shape), w.float()) for n, w in weights.items()}
+    shared = {n: tied.setdefault((w.data_ptr(), w.shape), w.float()) for n, w in weights.items()}
     parameters = {id(w): nn.Parameter(w) for w in tied.values()}
     buffers = dict(model.named_buffers())
-    own = {name: w if name in buffers else parameters[id(w)] for name, w in own.items()}
-    model.load_state_dict(own, assign=True)
+    state = {name: w if name in buffers else parameters[id(w)] for name, w in shared.items()}
+    if differing := state.keys() ^ model.state_dict().keys():
+        raise SimtlError(
+            f"the model was saved by code with other parameters ({some_of(sorted(differing), 3)}): "
+            "open it with that code"
+        )
+    model.load_state_dict(state, assign=True)
     return model.eval()

@@ -29,6 +29,8 @@ class Compiled(nn.Module):
         passes = _Passes(model.train(), hardware)
         if hardware.device.type == "cuda":
             gc.collect()  # freeing an earlier graph during this capture would break it
+            # Capture and Lightning's DDP each use a side stream on purpose.
+            torch.autograd.graph.set_warn_on_accumulate_grad_stream_mismatch(False)
             graphed: Any = torch.cuda.make_graphed_callables(passes, self._padded(*sample), 2, True)
             self.passes = graphed.forward
         else:
@@ -56,8 +58,9 @@ class Compiled(nn.Module):
 class _Passes(nn.Module):
     def __init__(self, model: SimTLNet, hardware: Hardware) -> None:
         super().__init__()
-        self.model, self.autocast = model, hardware.autocast
+        self.model, self.hardware = model, hardware
 
     def forward(self, tokens: Tensor, audio: Tensor, text: Tensor | None = None) -> Any:
-        with self.autocast():
+        device, bf16 = self.hardware.device.type, self.hardware.precision == "bf16"
+        with torch.autocast(device, torch.bfloat16, bf16, cache_enabled=False):  # as capture asks
             return tuple(t for t in self.model(audio, tokens, text) if t is not None)

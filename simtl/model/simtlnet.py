@@ -86,6 +86,12 @@ class SimTLNet(nn.Module):
         outputs, states = translator(x)
         return outputs, states.mean(1) if self.config.pooling == "mean" else states[:, -1]
 
+    def calibrate(self, audio: Tensor, text: Tensor | None) -> None:
+        """Before training, with features from all over the training set."""
+        self.audio_projection.calibrate(audio)
+        if self.text_projection and text is not None:
+            self.text_projection.calibrate(text)
+
     def add_twin(self) -> None:
         """Give the text branch its own TRANSLATOR, with its own gradients, for training."""
         if self.translator and self.text_projection:

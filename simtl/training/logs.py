@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from simtl.settings import flatten
 from simtl.training.settings import Settings
 
 Row = dict[str, float]
+SAMPLES = 8  # captions of each validation
 
 
 class Logs:
@@ -42,11 +43,12 @@ class Logs:
         if self.logger:
             self.logger.log_metrics(row, row["step"])
 
-    def add_captions(self, captions: Mapping[str, str], step: int) -> None:
+    def add_captions(self, captions: Sequence[str], step: int) -> None:
+        shown = captions[:SAMPLES]
         if self.kind == "tensorboard":
-            self._text("captions", [f"{name}: {text}" for name, text in captions.items()], step)
+            self._text("captions", shown, step)
         elif self.kind == "wandb":
-            self.logger.log_text("captions", ["clip", "caption"], list(captions.items()), step=step)
+            self.logger.log_text("captions", ["caption"], [[line] for line in shown], step=step)
 
     def save(self) -> None:
         columns = list(dict.fromkeys(name for row in self.rows for name in row))

@@ -4,13 +4,13 @@ import torch
 from torch import Tensor, nn
 
 from simtl.hardware import Hardware
-from simtl.model import IGNORE, Output, caption_loss, contrastive_loss
+from simtl.model import IGNORE, Output, SimTLNet, caption_loss, contrastive_loss
 from simtl.training.batches import Batch
 from simtl.training.settings import TrainSettings
 
 
 class Objective(nn.Module):
-    """`model` is called as SimTLNet is."""
+    """`model` is called as SimTLNet is. A subclass's parameters learn, and are kept with the run."""
 
     def __init__(self, model: nn.Module, settings: TrainSettings, hardware: Hardware) -> None:
         super().__init__()
@@ -41,10 +41,33 @@ class Objective(nn.Module):
 
     def _of_all_processes(self, audio: Tensor, text: Tensor, batch: Batch) -> tuple[Tensor, ...]:
         """Every process's rows are negatives, but each has the gradient of only its own."""
-        own, processes = torch.stack([audio, text]).float(), self.settings.processes
+        states, processes = torch.stack([audio, text]).float(), self.settings.processes
         if len(batch.places) == len(batch.related):
-            return own.unbind()
-        whole = own.new_zeros(2, len(batch.related), own.shape[2])
-        torch.distributed.all_reduce(whole.index_copy_(1, batch.places, own.detach()))
+            return states.unbind()
+        whole = states.new_zeros(2, len(batch.related), states.shape[2])
+        torch.distributed.all_reduce(whole.index_copy_(1, batch.places, states.detach()))
         # Gradients will be averaged over the processes, so each share is scaled up.
-        return whole.index_add(1, batch.places, (own - own.detach()) * processes).unbind()
+        return whole.index_add(1, batch.places, (states - states.detach()) * processes).unbind()
+
+
+class Step(nn.Module):
+    """All that learns in a run, and its losses on a batch."""
+
+    def __init__(self, model: SimTLNet, objective: Objective) -> None:
+        super().__init__()
+        self.model, self.objective = model, objective
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        losses: dict[str, Tensor] = self.objective(batch)
+        return losses
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Parameters and buffers: the model's by their own names, the others by their owner's."""
+        tensors: dict[str, Tensor] = self.model.state_dict(keep_vars=True)
+        in_model, everything = set(map(id, tensors.values())), self.state_dict(keep_vars=True)
+        return tensors | {name: t for name, t in everything.items() if id(t) not in in_model}
+
+    def learning(self) -> dict[str, Tensor]:
+        """The trainable parameters, named alike. A tied one comes once."""
+        parameters = self.named_parameters()
+        return {name.removeprefix("model."): p for name, p in parameters if p.requires_grad}

@@ -13,6 +13,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
+from torch import Tensor
 from torch.multiprocessing.spawn import (
     ProcessExitedException,
     ProcessRaisedException,
@@ -38,9 +39,9 @@ def find_launcher(plan: TrainSettings) -> tuple[str | None, TrainSettings]:
     if "TORCHELASTIC_RUN_ID" in os.environ:
         everyone, here = (int(os.environ[name]) for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE"))
         return "torchrun", replace(plan, devices=here, machines=everyone // here)
-    # A batch script has srun's variables too. Tasks that ask for one device are separate runs.
-    in_step = "SLURM_STEP_ID" in os.environ or os.getenv("ENVIRONMENT") != "BATCH"
-    tasks = int(os.getenv("SLURM_NTASKS", 1)) if in_step and "SLURM_PROCID" in os.environ else 1
+    # A batch script and salloc's shell have SLURM_NTASKS too, but only srun sets the step's.
+    # Tasks that ask for one device are separate runs.
+    tasks = int(os.getenv("SLURM_STEP_NUM_TASKS", 1)) if "SLURM_PROCID" in os.environ else 1
     if tasks == 1 or plan.processes == 1 or (tasks == plan.machines and "NODE_RANK" in os.environ):
         return None, plan
     if tasks != plan.processes:
@@ -103,12 +104,19 @@ class Processes:
         """One process fills a machine's caches, and the others wait however long it takes."""
         return self.fabric.rank_zero_first(local=True) if self.launcher else nullcontext()
 
-    def gather(self, own: T) -> list[T]:
+    def gather(self, value: T) -> list[T]:
         """Every process's value, once all have come here."""
-        values = [own] * self.count
+        values = [value] * self.count
         if self.launcher:
-            torch.distributed.all_gather_object(values, own)
+            torch.distributed.all_gather_object(values, value)
         return values
+
+    def mean(self, scalars: dict[str, Tensor]) -> dict[str, float]:
+        """Over the processes. This is a step's only wait for a GPU."""
+        values = torch.stack([scalar.float() for scalar in scalars.values()])
+        if self.launcher:
+            torch.distributed.all_reduce(values.div_(self.count))
+        return dict(zip(scalars, values.tolist(), strict=True))
 
 
 @contextmanager
@@ -119,20 +127,25 @@ def running() -> Iterator[None]:
         note("stopped: the same command resumes the run")
         sys.exit(128 + signal.SIGTERM)
 
+    # A host's own handler stays: submitit ignores SIGTERM, and requeues on the signal after it.
     main_thread = threading.current_thread() is threading.main_thread()
-    handler = signal.signal(signal.SIGTERM, stop) if main_thread else None
-    tf32, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, True
-    threads = torch.get_num_threads()
+    if handles := main_thread and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, stop)
+    # Once a program has set `fp32_precision`, `allow_tf32` may be set but not read.
+    matmul, threads = torch.backends.cuda.matmul, torch.get_num_threads()
+    precision, matmul.allow_tf32 = matmul.fp32_precision, True
     torch.set_num_threads(thread_count())
     try:
         yield
     except torch.OutOfMemoryError as error:
-        raise SimtlError("the GPU's memory is full: lower train.batch_size") from error
+        raise SimtlError(
+            "the GPU's memory is full: lower train.batch_size, and raise train.accumulate to match"
+        ) from error
     finally:
-        torch.backends.cuda.matmul.allow_tf32 = tf32
+        matmul.allow_tf32, matmul.fp32_precision = precision == "tf32", precision
         torch.set_num_threads(threads)
-        if handler is not None:
-            signal.signal(signal.SIGTERM, handler)
+        if handles:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def machine_number(machines: int) -> int:

@@ -2,14 +2,18 @@
 
 import gc
 import io
+import math
 from contextlib import AbstractContextManager, nullcontext, redirect_stderr
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
+from torch import nn
+
 from simtl.captioning import Captioner
-from simtl.checkpoint import Checkpoint, load_checkpoint, open_checkpoint
+from simtl.checkpoint import Checkpoint, load_checkpoint, open_checkpoint, save_checkpoint
 from simtl.data.seen import Seen
 from simtl.encoders import (
     AudioEncoder,
@@ -17,22 +21,29 @@ from simtl.encoders import (
     TextCache,
     load_audio_encoder,
     load_text_encoder,
+    ready_encoder,
 )
-from simtl.errors import SimtlError
+from simtl.errors import SimtlError, some_of
 from simtl.evaluation.testing import Report, score_clips
 from simtl.extras import require_extra
+from simtl.fast import accelerate
+from simtl.fast.graphs import Compiled
 from simtl.hardware import Hardware, choose_hardware
 from simtl.manifest import Clip
 from simtl.metrics import runnable
 from simtl.progress import note
 from simtl.training.batches import Batches
 from simtl.training.corpus import Corpus, build_corpus, read_sources
-from simtl.training.loop import Trainer
-from simtl.training.objective import Objective
+from simtl.training.loop import fit
+from simtl.training.objective import Objective, Step
 from simtl.training.processes import Processes, find_launcher, machine_number, running, spawn
+from simtl.training.resolving import resolve
 from simtl.training.run_folder import RunFolder
+from simtl.training.self_critical import SelfCritical
 from simtl.training.settings import Settings
-from simtl.training.starting import inherited, require_same_encoders, starting_point, with_lora
+from simtl.training.starting import require_same_encoders, starting_point, with_lora
+from simtl.training.state import State
+from simtl.training.validation import Validation
 
 
 @dataclass(frozen=True)
@@ -47,8 +58,8 @@ class Result:
         return self.captioner.config.scores["val"]
 
 
-class RunInputs(NamedTuple):
-    settings: Settings  # with what they take from the `init` model and the captions
+class Inputs(NamedTuple):
+    settings: Settings  # with what they take from the captions
     parent: Checkpoint | None
     corpus: Corpus
     audio: FeatureCache
@@ -66,32 +77,46 @@ def train(
     `encoder` takes the place of `settings.encoder`, and `objective` that of the paper's loss.
     With `overwrite`, a finished run's predictions and scores are replaced by the present ones.
     """
-    _check(settings)
+    if encoder is not None:
+        name = getattr(encoder, "name", type(encoder).__name__)
+        settings = settings.updated({"encoder": name})
+    settings = resolve(settings)
     launcher, plan = find_launcher(settings.train)
     settings = replace(settings, train=plan)
-    folder = RunFolder(settings)
+    _require_packages(settings)
+    folder = RunFolder(settings, objective)
     folder.check()  # before the hours of downloading and encoding
+    was_finished = folder.finished
     if launcher is None and plan.processes > 1:
         is_rank_zero = machine_number(plan.machines) == 0
-        spawn(partial(_fit, settings, "spawn", encoder, objective), plan)
+        spawn(partial(_train_process, settings, "spawn", encoder, objective), plan)
         with _quiet():
-            hardware = choose_hardware(settings.device, settings.precision)
-            prepared = _prepare(settings, hardware, encoder)
+            inputs = _inputs(
+                settings, choose_hardware(settings.device, settings.precision), encoder
+            )
     else:
-        prepared, is_rank_zero = _fit(settings, launcher, encoder, objective)
+        inputs, is_rank_zero = _train_process(settings, launcher, encoder, objective)
 
-    corpus, audio = prepared.corpus, prepared.audio.encoder
-    captioner = Captioner(load_checkpoint(folder.model), audio, prepared.settings.decoding)
+    checkpoint, corpus, decoding = (
+        load_checkpoint(folder.model),
+        inputs.corpus,
+        inputs.settings.decoding,
+    )
+    captioner = Captioner(checkpoint, inputs.audio.encoder, decoding, accelerate=plan.accelerate)
     clips, report = [clip for clip in corpus.test if clip.captions and settings.score_test], None
-    if is_rank_zero and len(audio.missing(clips)) < len(clips):
+    if is_rank_zero and len(captioner.encoder.missing(clips)) < len(clips):
         report = score_clips(captioner, clips)
-        folder.save_results(report, captioner, overwrite)
+        with folder.explaining_a_full_disk():
+            folder.save_results(report, checkpoint.checksum, overwrite)
+            if not was_finished and decoding == checkpoint.config.decoding:
+                # The run's last save. Nothing changes the model's folder afterwards.
+                checkpoint.config.scores["test"] = report.scores.corpus
+                save_checkpoint(checkpoint, folder.model)
         report = replace(report, notes=[*report.notes, *folder.code_notes()])
     return Result(folder.model, report, captioner, corpus.val + corpus.test)
 
 
-def _check(settings: Settings) -> None:
-    settings.check()
+def _require_packages(settings: Settings) -> None:
     if settings.logger == "wandb":
         require_extra("wandb", "wandb")
     if settings.lora.rank:
@@ -104,25 +129,26 @@ def _quiet(quiet: bool = True) -> AbstractContextManager[object]:
     return redirect_stderr(io.StringIO()) if quiet else nullcontext()
 
 
-def _fit(
+def _train_process(
     settings: Settings,
     launcher: str | None,
     encoder: AudioEncoder | None,
     objective: type[Objective],
-) -> tuple[RunInputs, bool]:
+) -> tuple[Inputs, bool]:
     """What each process does. Returns whether this one has rank zero."""
-    processes, folder = Processes(settings, launcher), RunFolder(settings)
+    processes = Processes(settings, launcher)
     with _quiet(not processes.is_rank_zero), running():
         with processes.first_on_each_machine():
-            prepared = _prepare(settings, processes.hardware, encoder)
+            inputs = _inputs(settings, processes.hardware, encoder)
+        folder = RunFolder(inputs.settings, objective)
         with folder.claimed() if processes.is_rank_zero else nullcontext():
-            caches = (cache for cache in (prepared.audio, prepared.text) if cache)
-            inputs = prepared.corpus.sources, [cache.encoder.fingerprint for cache in caches]
+            caches = (cache for cache in (inputs.audio, inputs.text) if cache)
+            data = inputs.corpus.sources, [cache.encoder.fingerprint for cache in caches]
             if processes.is_rank_zero:
-                folder.begin(*inputs, processes.hardware.precision)
+                folder.begin(*data, processes.hardware.precision)
             processes.gather(None)  # by now the folder is begun
-            own = inputs, folder.learning_settings(), folder.begun and folder.finished, folder.begun
-            if any(other != own for other in processes.gather(own)):
+            view = data, folder.learning_settings(), folder.finished, folder.begun
+            if any(other != view for other in processes.gather(view)):
                 raise SimtlError(
                     "the machines differ in their settings, data or saved state: give each the "
                     f"same command, and put {folder.path} on a disk that they share"
@@ -130,21 +156,21 @@ def _fit(
             if folder.finished:
                 note(f"{folder.path} is already trained")
             else:
-                _train_stages(prepared, folder, processes, objective)
+                _train_stages(inputs, folder, processes, objective)
                 if processes.is_rank_zero:
                     folder.finish()
             processes.gather(None)  # by now the model is saved
-    return prepared, processes.is_rank_zero
+    return inputs, processes.is_rank_zero
 
 
-def _prepare(settings: Settings, hardware: Hardware, encoder: AudioEncoder | None) -> RunInputs:
+def _inputs(settings: Settings, hardware: Hardware, encoder: AudioEncoder | None) -> Inputs:
     parent = open_checkpoint(settings.init) if settings.init else None
-    settings = inherited(settings, parent) if parent else settings
-    sources, weights = read_sources(settings.data), settings.audio_weights
-    audio = FeatureCache(encoder or load_audio_encoder(settings.encoder, hardware, weights))
-    text = None
+    sources, fast = read_sources(settings.data), settings.train.accelerate
+    if encoder is None:
+        encoder = load_audio_encoder(settings.encoder, hardware, settings.audio_weights, fast)
+    audio, text = FeatureCache(ready_encoder(encoder, hardware, fast)), None
     if settings.model.text_branch:
-        text = TextCache(load_text_encoder(settings.text_encoder, hardware))
+        text = TextCache(load_text_encoder(settings.text_encoder, hardware, fast))
     if parent:  # before any audio is encoded
         require_same_encoders(parent, audio.encoder, text.encoder if text else None, settings)
     count = settings.train.processes
@@ -161,31 +187,70 @@ def _prepare(settings: Settings, hardware: Hardware, encoder: AudioEncoder | Non
         words = sorted(len(caption.split()) for caption in captions)[int(quantile * len(captions))]
         least = min(max(words, settings.decoding.min_tokens), settings.decoding.max_tokens)
         settings = settings.updated({"decoding.min_tokens": least})
-    return RunInputs(settings, parent, corpus, audio, text)
+    return Inputs(settings, parent, corpus, audio, text)
 
 
 def _train_stages(
-    prepared: RunInputs, folder: RunFolder, processes: Processes, objective: type[Objective]
+    inputs: Inputs, folder: RunFolder, processes: Processes, objective: type[Objective]
 ) -> None:
-    settings, parent, corpus, audio, text = prepared
+    """Cross-entropy, and then self-critical training if it is asked for."""
+    settings, parent, corpus, audio, text = inputs
     start = starting_point(settings, corpus, audio.encoder, text.encoder if text else None, parent)
     batches = Batches(corpus.train, audio, text, start.vocabulary, settings, processes.rank)
+    validation = Validation(corpus.val, audio, processes)
     if not parent:
-        audio_sample, text_sample = batches.sample()
-        start.model.audio_projection.calibrate(audio_sample)
-        if start.model.text_projection and text_sample is not None:
-            start.model.text_projection.calibrate(text_sample)
-    parameters = list(with_lora(start, settings).model.parameters())
+        start.model.calibrate(*batches.sample())
+
+    def stage(checkpoint: Checkpoint, saved: State | None) -> None:
+        critical = saved is not None and saved["progress"].get("scst_from") is not None
+        step = _step(
+            with_lora(checkpoint, settings), objective, batches, processes.hardware, critical
+        )
+        fit(checkpoint, step, batches, validation, folder, processes, saved)
+
+    stage(start, folder.load_state())
+    del start
+    gc.collect()  # CUDA graphs lie in reference cycles
+    processes.gather(None)  # by now the stage is saved
+    saved = folder.load_state() if settings.scst.epochs else None
+    if saved and saved["progress"].get("scst_from") is None:
+        # It goes on from the best model, with the objective's own parameters as they were last.
+        saved["progress"]["scst_from"], saved["moments"] = saved["progress"]["batches"], {}
+        saved["weights"] = {n: w for n, w in saved["weights"].items() if n.startswith("objective.")}
+        stage(load_checkpoint(folder.model), saved)
+
+
+def _step(
+    checkpoint: Checkpoint,
+    objective: type[Objective],
+    batches: Batches,
+    hardware: Hardware,
+    self_critical: bool,
+) -> Step:
+    """All that learns, on its device."""
+    model, settings, plan = checkpoint.model, batches.settings, batches.settings.train
+    parameters = list(model.parameters())
     learning = sum(p.numel() for p in parameters if p.requires_grad)
     note(f"parameters: {learning:,} to train, of {sum(p.numel() for p in parameters):,}")
+    network: nn.Module = model.to(hardware.device).train()
+    if plan.momentum:
+        model.add_twin()
+    if plan.accelerate:
+        accelerate(model)
+    if plan.compile and not self_critical:
+        first = batches.batch(0).to(hardware.device)
+        longest = max(len(batches.tokens(row)) for row in range(len(batches.rows)))
+        rows = math.ceil(len(first.related) / plan.processes)
+        length = len(batches.vocabulary.prompt) - 1 + longest
+        network = Compiled(model, hardware, (first.audio, first.tokens, first.text), rows, length)
 
-    trainer = Trainer(start, batches, (corpus.val, audio), folder, processes)
-    trainer.fit(objective)
-    progress = trainer.progress
-    if settings.scst.epochs and progress.scst_from is None:  # it goes on from the best so far
-        del trainer, start, parameters
-        gc.collect()  # CUDA graphs lie in reference cycles
-        processes.gather(None)
-        best = with_lora(load_checkpoint(folder.model), settings)
-        progress.scst_from = progress.batches
-        Trainer(best, batches, (corpus.val, audio), folder, processes, progress).fit(objective)
+    names = set(model.state_dict())
+    torch.manual_seed(settings.seed)  # for the objective's own parameters
+    losses = objective(network, plan, hardware)
+    if added := sorted(set(model.state_dict()) - names):
+        raise SimtlError(
+            f"{objective.__name__} adds {some_of(added, 3)} to the model, which could then not be "
+            "opened: keep them on the objective itself, or add them in SimTLNet.__init__"
+        )
+    step = SelfCritical(model, losses, batches) if self_critical else Step(model, losses)
+    return step.to(hardware.device)

@@ -1,64 +1,85 @@
-"""A run's folder: its record, its resume state, and what may be written there."""
+"""A run's folder: its record, its resume state and its models.
+
+Whatever is written appears whole or not at all, and only what the run wrote is ever deleted.
+"""
 
 import errno
-import hashlib
+import filecmp
 import json
+import math
 import os
 import shutil
-import subprocess
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict
-from functools import cache
-from importlib.metadata import PackageNotFoundError, version
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
 
-from simtl.captioning import Captioner
 from simtl.checkpoint import Checkpoint, save_checkpoint
-from simtl.checkpoint.folder import save_config
-from simtl.checkpoint.opening import NAMES
+from simtl.checkpoint.folder import FILES, WEIGHTS, staged
 from simtl.errors import SimtlError, some_of
 from simtl.evaluation.testing import Report
 from simtl.files import atomic, expand, save_text
+from simtl.metrics import METRICS
 from simtl.progress import note
 from simtl.settings import flatten
+from simtl.training.objective import Objective
+from simtl.training.provenance import describe_objective, same_objective, source_code, versions
+from simtl.training.resolving import absolute_paths, recorded_settings
 from simtl.training.settings import Settings
-from simtl.training.state import State, upgraded
+from simtl.training.state import Progress, State, upgraded
 
-PACKAGE = Path(__file__).parents[1]
-PACKAGES = ("simtl", "torch", "transformers", "lightning", "av", "soxr")
 # These say where things lie; the data and the encoders are compared by their fingerprints.
 LOCATIONS = (
-    "data.manifest",
-    "data.root",
-    "data.labels",
-    "data.extra",
-    "encoder_weights",
-    "text_encoder",
+    *("data.manifest", "data.root", "data.labels", "data.extra"),
+    *("encoder_weights", "text_encoder"),
 )
 # These do not change what is learned.
 IGNORED_ON_RESUME = (
     *("out", "score_test", "device", "logger", "data.offline", "data.partial", "decoding."),
-    *("train.devices", "train.machines", "train.workers", "train.compile", "train.pretrained_lr"),
-    "train.min_tokens_quantile",
+    *("train.devices", "train.machines", "train.workers", "train.compile", "train.accelerate"),
+    *("train.min_tokens_quantile", "init_except"),
 )
-EXTENDABLE = ("train.epochs", "train.patience", "scst.epochs")  # raising one extends a run
+LENGTHS = ("train.epochs", "train.patience", "scst.epochs")  # a run may be given others
 NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
 
 class RunFolder:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, objective: type[Objective] = Objective) -> None:
         self.settings, self.path = settings, expand(settings.out)
+        self.objective = describe_objective(objective)
         self.model, self.best, self.logs = (self.path / n for n in ("model", "best", "logs"))
         self.predictions, self.scores = self.path / "predictions.csv", self.path / "scores.json"
         self._record, self._state = self.path / "run.json", self.path / "resume.pt"
 
+    @property
+    def begun(self) -> bool:
+        return self._record.exists()
+
+    @property
+    def finished(self) -> bool:
+        done = self.begun and self.model.exists() and self._read()["finished"]
+        return done and not self._other_lengths()
+
+    @property
+    def _has_saved(self) -> bool:
+        return self._state.exists() or self.model.exists()
+
+    def learning_settings(self, settings: Settings | None = None) -> dict[str, Any]:
+        """The settings that decide what is learned."""
+        settings = settings or self.settings
+        ignored = LOCATIONS + IGNORED_ON_RESUME
+        if not (settings.bart or settings.decoder):
+            ignored += ("train.pretrained_lr",)
+        flat = flatten(asdict(absolute_paths(settings)))
+        return {name: value for name, value in flat.items() if not name.startswith(ignored)}
+
     def check(self) -> None:
-        """Refuse a folder that holds anything but this very run."""
+        """Refuse a folder that holds anything but this very run, at any length."""
         results = (self.model, self.best, self.logs, self.predictions, self.scores, self._state)
         if not self.begun:
             if taken := [path for path in results if path.exists()]:
@@ -71,46 +92,48 @@ class RunFolder:
             )
         if not self._has_saved:  # an attempt that saved nothing may be replaced
             return
-        before, now = self.learning_settings(self._recorded()), self.learning_settings()
-        raised = self._raised()
-        if self._recorded().train.cycle == self.settings.train.cycle:  # however it was written
-            raised.append("train.cycle_epochs")
-        if "scst.epochs" in raised and not before["scst.epochs"]:  # that stage is yet to begin
-            raised += [name for name in before if name.startswith("scst.")]
-        elif before["scst.epochs"]:  # and once it may have begun, the first stage is over
-            raised = [name for name in raised if name != "train.epochs"]
-        if differences := changes({n: v for n, v in before.items() if n not in raised}, now):
+        if not same_objective(then := record.get("objective", self.objective), self.objective):
+            version = "another version of " * (then["name"] == self.objective["name"])
+            raise SimtlError(
+                f"{self.path} was trained with {version}the objective {then['name']}: "
+                "choose another out="
+            )
+        recorded, free = self._recorded(), self._free_settings()
+        before = {
+            n: v for n, v in self.learning_settings(recorded).items() if not n.startswith(free)
+        }
+        if recorded.train.cycle == self.settings.train.cycle:  # however it was written
+            del before["train.cycle_epochs"]
+        if differences := changes(before, self.learning_settings()):
             raise SimtlError(
                 f"{self.path} holds a run with other settings ({differences}): "
                 "choose another out=, or repeat those to resume it"
             )
-        if self._raised() and not self._state.exists():
+
+    def _free_settings(self) -> tuple[str, ...]:
+        """Those that may differ from the record's. A length may be any that the run can reach."""
+        if not self._other_lengths():
+            return ()
+        if (state := self.load_state()) is None:
             raise SimtlError(
-                f"{self.path} has no resume.pt, so it cannot be extended: "
+                f"{self.path} has no resume.pt, so its length cannot change: "
                 f"start from its weights with init={self.model} and another out="
             )
+        latest, scst_from = state["progress"]["log"][-1], state["progress"].get("scst_from")
+        per_epoch = round(latest["step"] / latest["epoch"])
+        done = math.ceil((latest["step"] - (scst_from or 0)) / per_epoch)
+        stage = "train" if scst_from is None else "scst"
+        if getattr(self.settings, stage).epochs < done:
+            raise SimtlError(
+                f"{self.path} has already trained for longer: give {stage}.epochs={done} or more, "
+                "or choose another out="
+            )
+        return (*LENGTHS, "scst.") if scst_from is None else LENGTHS[1:]
 
-    def learning_settings(self, settings: Settings | None = None) -> dict[str, Any]:
-        """The settings that decide what is learned."""
-        settings = settings or self.settings
-        flat = flatten(asdict(settings))
-        kept = {n: v for n, v in flat.items() if not n.startswith(LOCATIONS + IGNORED_ON_RESUME)}
-        kept["init_except"] = [name for name in settings.init_except if name.startswith("model.")]
-        if settings.bart or settings.decoder:
-            kept["train.pretrained_lr"] = settings.train.pretrained_lr
-        return kept | {n: flat[n] and absolute_source(flat[n]) for n in ("init", "bart", "decoder")}
-
-    @property
-    def begun(self) -> bool:
-        return self._record.exists()
-
-    @property
-    def finished(self) -> bool:
-        return self.model.exists() and self._read()["finished"] and not self._raised()
-
-    @property
-    def _has_saved(self) -> bool:
-        return self._state.exists() or self.model.exists()
+    def _other_lengths(self) -> dict[str, Any]:
+        """The recorded lengths, where they are not the present ones."""
+        before, now = flatten(asdict(self._recorded())), flatten(asdict(self.settings))
+        return {name: before[name] for name in LENGTHS if before[name] != now[name]}
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -122,16 +145,30 @@ class RunFolder:
                 f"another run is using {self.path}: choose another out=, "
                 "or set train.devices if these processes should train together"
             ) from None
-        with lock:
+        with lock, self.explaining_a_full_disk():
             self.check()
-            for folder in (self.path, self.model, self.logs, *self.best.glob("*")):
-                # What a killed save left: our own scratch files, and safetensors'.
-                for leftover in [*folder.glob(".*.partial"), *folder.glob(".tmp??????")]:
-                    leftover.unlink()
+            for folder in (self.path, self.model, self.logs, self.best, *self.best.glob("step-*")):
+                # What a killed save left: our own scratch, and safetensors'.
+                for scratch in [*folder.glob(".*.partial"), *folder.glob(".tmp??????")]:
+                    shutil.rmtree(scratch) if scratch.is_dir() else scratch.unlink()
             yield
 
+    @contextmanager
+    def explaining_a_full_disk(self) -> Iterator[None]:
+        """torch and safetensors wrap the system's error in their own."""
+        try:
+            yield
+        except Exception as error:
+            causes = [cause for cause in NO_ROOM if cause in f"{error} {error.__context__}"]
+            if not causes:
+                raise
+            raise SimtlError(
+                f"cannot save to {self.path} ({causes[0]}): "
+                "free some space, and the same command resumes"
+            ) from error
+
     def begin(self, data: list[dict[str, Any]], encoders: list[str], precision: str) -> None:
-        code: dict[str, Any] = {"code": source_code()}
+        record: dict[str, Any] = {"code": source_code()}
         if self._has_saved:
             record = self._read()
             if record["encoders"] != encoders:
@@ -148,21 +185,22 @@ class RunFolder:
                 note(remark)
             if self.finished:
                 return
-            code = {"code": record.get("code"), "resumed_with": source_code()}
-            code |= {"scored": record["scored"]} if "scored" in record else {}
-        settings = asdict(self.settings)
-        for section, name in ((settings["data"], n) for n in ("manifest", "root", "labels")):
-            section[name] = section[name] and absolute_source(section[name])
-        settings["data"]["extra"] = [absolute_source(path) for path in self.settings.data.extra]
-        for name in ("init", "bart", "decoder", "encoder_weights", "text_encoder"):
-            settings[name] = settings[name] and absolute_source(settings[name])
-        facts = {
-            "precision": precision,
-            "data": data,
-            "encoders": encoders,
-            "versions": _versions(),
-        }
-        self._write({"finished": False, "settings": settings} | facts | code)
+            record["resumed_with"] = source_code()
+            if self.predictions.exists():
+                record.setdefault("scored", "an earlier model")
+            # Release 0.3.0 could leave its copy unfinished.
+            doubtful = "objective" not in record and any(self.path.glob("before-extension-*"))
+            if ((lengths := self._other_lengths()) or doubtful) and (state := self.load_state()):
+                kept, step = state["progress"]["kept"], state["progress"]["batches"]
+                if self.model.exists():
+                    self._set_aside(kept[0][1] if kept else step)
+                record.setdefault("earlier_lengths", []).append({"until_step": step} | lengths)
+        record |= {"finished": False, "settings": asdict(absolute_paths(self.settings))}
+        record |= {"objective": self.objective, "precision": precision, "versions": versions()}
+        self._write(record | {"data": data, "encoders": encoders})
+
+    def finish(self) -> None:
+        self._write(self._read() | {"finished": True})
 
     def code_notes(self) -> list[str]:
         """A sentence, if the run was begun by other code than this."""
@@ -176,23 +214,6 @@ class RunFolder:
             f"{origin}): to train with this code from the start, choose another out="
         ]
 
-    def finish(self) -> None:
-        self._write(self._read() | {"finished": True})
-
-    @contextmanager
-    def saving(self) -> Iterator[None]:
-        """torch and safetensors wrap the system's error in their own."""
-        try:
-            yield
-        except Exception as error:
-            causes = [cause for cause in NO_ROOM if cause in f"{error} {error.__context__}"]
-            if not causes:
-                raise
-            raise SimtlError(
-                f"cannot save to {self.path} ({causes[0]}): "
-                "free some space, and the same command resumes"
-            ) from error
-
     def save_state(self, state: State) -> None:
         with atomic(self._state) as scratch, scratch.open("wb") as file:
             torch.save(state, file)
@@ -200,51 +221,61 @@ class RunFolder:
             os.fsync(file.fileno())
 
     def load_state(self) -> State | None:
+        """Its tensors map the file, so let go of them before the next save."""
         if not self._state.exists():
             return None
         try:
-            state = torch.load(self._state, map_location="cpu", weights_only=True)
+            state = torch.load(self._state, map_location="cpu", weights_only=True, mmap=True)
         except Exception as error:
             raise SimtlError(f"{self._state} is damaged: delete it to start again") from error
         return upgraded(state, self.settings.train)
 
-    def save_model(self, checkpoint: Checkpoint, step: int, best_steps: list[int]) -> None:
-        if step == best_steps[0]:
-            save_checkpoint(checkpoint, self.model)
-        if self.settings.train.keep > 1:
-            save_checkpoint(checkpoint, self.best / f"step-{step}")
-            for folder in self.best.glob("step-*"):
-                if folder.name not in (f"step-{kept}" for kept in best_steps):
-                    shutil.rmtree(folder)
+    def save_model(self, checkpoint: Checkpoint, progress: Progress) -> None:
+        """The present weights, if their validation put them among the best."""
+        kept, now = [batches for _, batches in progress.kept], progress.batches
+        if now in kept:
+            scores = {name.removeprefix("val_"): score for name, score in progress.log[-1].items()}
+            scores = {name: score for name, score in scores.items() if name in (*METRICS, "loss")}
+            checkpoint.config.scores = {"val": scores}
+            if self.settings.train.keep > 1:
+                save_checkpoint(checkpoint, self.best / f"step-{now}")
+            if now == kept[0]:
+                save_checkpoint(checkpoint, self.model)
+        for folder in (self.best / f"step-{step}" for step in progress.scores.keys() - set(kept)):
+            if kept and folder.is_dir() and {file.name for file in folder.iterdir()} <= set(FILES):
+                shutil.rmtree(folder.rename(self.best / f".{folder.name}.partial"))
 
-    def set_aside(self, step: int) -> None:
-        """Keep the best models so far, which a longer run's `train.keep_from` no longer admits."""
-        aside = self.path / f"before-extension-{step}"
-        if not aside.exists():
-            for folder in filter(Path.exists, (self.model, self.best)):
-                shutil.copytree(folder, aside / folder.name)
-            note(f"a later model will replace the best so far, which is kept in {aside}")
+    def _set_aside(self, step: int) -> None:
+        """Copy the models and results so far, which a run of another length will replace."""
+        for number in count(1):
+            aside = self.path / (f"before-extension-{step}" + f"-{number}" * (number > 1))
+            if not aside.exists():
+                break
+            copies = [(model, aside / model.relative_to(self.path)) for model in self._weights()]
+            if all(copy.exists() and filecmp.cmp(model, copy, False) for model, copy in copies):
+                return
+        with staged(aside) as scratch:
+            for path in filter(Path.exists, (self.model, self.best, self.predictions, self.scores)):
+                (shutil.copytree if path.is_dir() else shutil.copy)(path, scratch / path.name)
+        note(f"the model so far is kept in {aside}")
 
-    def save_results(self, report: Report, captioner: Captioner, overwrite: bool) -> None:
+    def _weights(self) -> list[Path]:
+        return [self.model / WEIGHTS, *self.best.glob(f"step-*/{WEIGHTS}")]
+
+    def save_results(self, report: Report, checksum: str, overwrite: bool) -> None:
         """This very model's results stay: they may have been edited or published."""
-        checkpoint = captioner.checkpoint
-        outdated = self._read().get("scored", checkpoint.checksum) != checkpoint.checksum
-        if not (overwrite or outdated) and (self.predictions.exists() or self.scores.exists()):
+        replaced = overwrite or self._read().get("scored", checksum) != checksum
+        files = {self.predictions: report.save_predictions, self.scores: report.save_scores}
+        if not replaced and all(map(Path.exists, files)):
             note(f"the predictions and scores in {self.path} stay: --overwrite replaces them")
             return
-        report.save_predictions(self.predictions)
-        report.save_scores(self.scores)
-        self._write(self._read() | {"scored": checkpoint.checksum})
-        if captioner.generator.decoding == checkpoint.config.decoding:  # or they are not its own
-            checkpoint.config.scores["test"] = report.scores.corpus
-            save_config(checkpoint, self.model)
+        for path, save in files.items():
+            if replaced or not path.exists():
+                save(path)
+        self._write(self._read() | {"scored": checksum})
 
     def _recorded(self) -> Settings:
-        return Settings.from_dict(self._read()["settings"])
-
-    def _raised(self) -> list[str]:
-        before, now = self.learning_settings(self._recorded()), self.learning_settings()
-        return [name for name in EXTENDABLE if now[name] > before[name]]
+        return recorded_settings(self._read()["settings"])
 
     def _read(self) -> dict[str, Any]:
         try:
@@ -260,35 +291,6 @@ class RunFolder:
 
 
 def changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
-    """`train.lr was 0.1, not 0.2`, for nested settings. Empty if nothing differs."""
-    before, after = flatten(old), flatten(new)
-    names = [name for name in before if before[name] != after.get(name)]
-    return some_of([f"{name} was {before[name]}, not {after.get(name)}" for name in names], 3)
-
-
-def absolute_source(source: str) -> str:
-    """A name or hub id as it is; a path made absolute, so that it is found from any folder."""
-    path = expand(source)
-    is_name = source in ("random", *NAMES) or not os.path.exists(path)  # noqa: PTH110
-    return source if is_name else os.path.abspath(path)  # noqa: PTH100 (links stay links)
-
-
-@cache
-def source_code() -> dict[str, str | None]:
-    """The package's commit, if it is a checkout, and a digest that also sees uncommitted edits."""
-    digest, commit = hashlib.sha256(), None
-    for path in sorted(PACKAGE.rglob("*.py")):
-        digest.update(path.read_bytes())
-    if (PACKAGE.parent / ".git").exists():
-        with suppress(OSError):
-            command = ["git", "-C", str(PACKAGE), "rev-parse", "HEAD"]
-            commit = subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
-    return {"commit": commit, "source": digest.hexdigest()[:16]}
-
-
-def _versions() -> dict[str, str | None]:
-    found: dict[str, str | None] = dict.fromkeys(PACKAGES)
-    for package in PACKAGES:
-        with suppress(PackageNotFoundError):
-            found[package] = version(package)
-    return found
+    """`train.lr was 0.1, not 0.2`. Empty if nothing differs."""
+    names = [name for name in old if old[name] != new.get(name)]
+    return some_of([f"{name} was {old[name]}, not {new.get(name)}" for name in names], 3)

@@ -10,25 +10,24 @@ from dataclasses import replace
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from simtl.decoding import ends_abruptly, sample
 from simtl.metrics.corpus_cider import CorpusCider
 from simtl.metrics.tokeniser import normalise
 from simtl.model import IGNORE, SimTLNet
 from simtl.training.batches import Batch, Batches, teacher_forcing
-from simtl.training.objective import Objective
+from simtl.training.objective import Objective, Step
 
 END = " </s>"
 
 
-class SelfCritical(nn.Module):
+class SelfCritical(Step):
     """`objective`, with most of its caption loss exchanged for the policy gradient's."""
 
-    def __init__(self, objective: Objective, model: SimTLNet, batches: Batches) -> None:
-        super().__init__()
-        self.objective, self.model, self.hardware = objective, model, objective.hardware
-        settings = batches.settings
+    def __init__(self, model: SimTLNet, objective: Objective, batches: Batches) -> None:
+        super().__init__(model, objective)
+        settings, self.hardware = batches.settings, objective.hardware
         self.scst, self.vocabulary = settings.scst, batches.vocabulary
         self.sampling = replace(
             settings.decoding, samples=self.scst.samples, temperature=1.0, complete_endings=False
@@ -37,7 +36,7 @@ class SelfCritical(nn.Module):
         self.cider = CorpusCider.of(self.references)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        losses: dict[str, Tensor] = self.objective(batch)
+        losses = super().forward(batch)
         self.model.eval()  # samples and their probabilities come from one model, without dropout
         policy_loss, reward = self._policy_loss(batch)
         self.model.train()
@@ -47,12 +46,12 @@ class SelfCritical(nn.Module):
 
     def rewards(self, samples: list[list[list[int]]], clips: tuple[int, ...]) -> Tensor:
         """Each clip's samples' tokens -> (clips, samples)"""
-        captions = [[normalise(self.vocabulary.decode(ids)) for ids in own] for own in samples]
+        captions = [[normalise(self.vocabulary.decode(ids)) for ids in clip] for clip in samples]
         scores = self.cider.scores(
-            [[caption + END for caption in own] for own in captions],
+            [[caption + END for caption in clip] for clip in captions],
             [self.references[clip] for clip in clips],
         )
-        whole = [[not ends_abruptly(caption) for caption in own] for own in captions]
+        whole = [[not ends_abruptly(caption) for caption in clip] for clip in captions]
         return torch.from_numpy(np.array(scores) * whole).float()
 
     def _policy_loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -62,11 +61,11 @@ class SelfCritical(nn.Module):
             memory, _ = self.model.encode_audio(batch.audio)
         with self.hardware.autocast():  # its own, as autocast would keep weights cast without grad
             drawn = sample(decoder, memory.detach(), self.vocabulary, self.sampling, uniforms)
-        samples = [[hypothesis.tokens for hypothesis in own] for own in drawn]
+        samples = [[hypothesis.tokens for hypothesis in clip] for clip in drawn]
         rewards = self.rewards(samples, batch.clips)
         advantages = (rewards - rewards.mean(1, keepdim=True)) * count / (count - 1)
 
-        flat = [ids for own in samples for ids in own]
+        flat = [ids for clip in samples for ids in clip]
         tokens, targets = teacher_forcing(flat, self.vocabulary.prompt)
         keep = targets != IGNORE
         weights = advantages.view(-1, 1).expand_as(keep)[keep].to(device)

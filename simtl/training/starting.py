@@ -1,8 +1,5 @@
 """The model as training finds it: new, on a pretrained decoder, or from another run."""
 
-from dataclasses import asdict, replace
-from typing import Any
-
 import torch
 
 from simtl.checkpoint import Checkpoint, Config, EncoderRecord
@@ -11,50 +8,24 @@ from simtl.checkpoint.pretrained import bart_shape, load_bart, load_decoder
 from simtl.encoders import AudioEncoder, TextEncoder
 from simtl.errors import SimtlError
 from simtl.metrics.corpus_cider import CorpusCider
-from simtl.model import Bart, BartConfig, Decoder, SimTLNet, Vocabulary
+from simtl.model import Bart, Decoder, SimTLNet, Vocabulary
 from simtl.model.lora import add_lora
-from simtl.progress import note
-from simtl.settings import flatten
 from simtl.training.corpus import Corpus
-from simtl.training.run_folder import absolute_source, changes
+from simtl.training.resolving import absolute_source
 from simtl.training.settings import Settings
-
-INHERITED = ("model.", "decoding.", "encoder", "text_encoder")
-
-
-def inherited(settings: Settings, parent: Checkpoint) -> Settings:
-    """With the parent's shape, encoders and decoding wherever the defaults were left."""
-    config, [audio] = parent.config, parent.config.audio_encoders
-    theirs = flatten({"model": asdict(config.model), "decoding": asdict(config.decoding)})
-    theirs["encoder"] = audio.name
-    if settings.encoder in (audio.name, Settings.encoder):
-        theirs["encoder_weights"] = audio.weights
-    if config.text_encoder:
-        theirs["text_encoder"] = config.text_encoder.name
-    untouched = settings.at_default() - set(settings.init_except)
-    if config.vocabulary["bart"]:  # a pretrained BART has a shape of its own
-        untouched |= {name for name in theirs if name.startswith("model.bart.")}
-    settings = settings.updated({name: theirs[name] for name in theirs.keys() & untouched})
-    before, now = (
-        {"model": asdict(replace(c.model, dropout=0, pooling="final"))} for c in (config, settings)
-    )
-    _require_same(before, now, settings)
-    if settings.decoder:
-        decoder = config.decoder["name"] if config.decoder else config.vocabulary["bart"]
-        old, new = ({"decoder": d and absolute_source(d)} for d in (decoder, settings.decoder))
-        _require_same(old, new, settings)
-    return settings
 
 
 def require_same_encoders(
     parent: Checkpoint, audio: AudioEncoder, text: TextEncoder | None, settings: Settings
 ) -> None:
-    def fingerprints(*encoders: Any) -> dict[str, str | None]:
-        named = zip(("encoder", "text_encoder"), encoders, strict=True)
-        return {name: encoder and encoder.fingerprint for name, encoder in named}
-
-    theirs = fingerprints(*parent.config.audio_encoders, parent.config.text_encoder)
-    _require_same(theirs, fingerprints(audio, text), settings)
+    pairs = (parent.config.audio_encoders[0], audio), (parent.config.text_encoder, text)
+    for theirs, ours in pairs:
+        if theirs and ours and theirs.fingerprint != ours.fingerprint:
+            other = "other weights of it" if theirs.name == ours.name else f"'{ours.name}'"
+            raise SimtlError(
+                f"init={settings.init} was trained on the encoder '{theirs.name}', not {other}: "
+                "leave out the settings that change it"
+            )
 
 
 def starting_point(
@@ -122,12 +93,8 @@ def _new_decoder(
         bart.start_from_scratch()
         return bart, vocabulary
     if shape := bart_shape(source):
-        if model.bart not in (shape, BartConfig()):
-            note(f"{source} has a shape of its own, {shape.width} wide, so model.bart is not used")
-        config.model, config.vocabulary["bart"] = replace(model, bart=shape), source
+        config.vocabulary["bart"] = source
         return load_bart(source, shape, model.dropout)
-    if not settings.decoder:
-        raise SimtlError(f"{source} is not built like facebook/bart-base: give it as decoder=")
     decoder, vocabulary, its_config = load_decoder(source, model.bart.width)
     config.decoder = {"name": source, "config": its_config}
     return decoder, vocabulary
@@ -143,11 +110,3 @@ def _inherit(config: Config, parent: Checkpoint, vocabulary: Vocabulary) -> SimT
             [table, table.mean(0) + 0.02 * torch.randn(added, table.shape[1])]
         )
     return assemble(config, weights)
-
-
-def _require_same(parent: dict[str, Any], child: dict[str, Any], settings: Settings) -> None:
-    if differences := changes(parent, child):
-        raise SimtlError(
-            f"init={settings.init} is another kind of model ({differences}): "
-            "use experiment=adapt, and leave out the settings that change it"
-        )

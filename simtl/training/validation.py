@@ -1,13 +1,13 @@
 """Captioning and scoring the validation clips, each process its share."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 
 from simtl.captioning.generator import Generator
 from simtl.checkpoint import Checkpoint
-from simtl.decoding import DecodingConfig, ends_abruptly
+from simtl.decoding import ends_abruptly
 from simtl.encoders import FeatureCache, Frames, resample_steps
 from simtl.manifest import Clip
 from simtl.metrics import NGRAM_METRICS, evaluate
@@ -16,46 +16,50 @@ from simtl.training.batches import teacher_forcing
 from simtl.training.processes import Processes
 
 
-def validate(
-    checkpoint: Checkpoint,
-    clips: Sequence[Clip],
-    cache: FeatureCache,
-    decoding: DecodingConfig,
-    monitor: str,
-    processes: Processes,
-) -> tuple[dict[str, float], list[str]]:
-    """The scores, with the loss of each clip's first caption, and the captions."""
-    beams_only = replace(decoding, samples=0, candidates="beams")  # a tenth of consensus's work
-    generator = Generator([checkpoint], cache.encoder.hardware, beams_only)
-    own, captions, losses = clips[processes.rank :: processes.count], [], []
-    for start in range(0, len(own), generator.batch_size):
-        batch = own[start : start + generator.batch_size]
-        frames = [cache.get(clip.path) for clip in batch]
-        captions += [found[0][0] for found in generator.generate(frames)]
-        losses.append(_loss(checkpoint, generator, frames, batch))
-    checkpoint.model.train()
+@dataclass
+class Validation:
+    clips: Sequence[Clip]
+    cache: FeatureCache
+    processes: Processes
 
-    shares, count = processes.gather(captions), processes.count
-    captions = [shares[i % count][i // count] for i in range(len(clips))]
-    loss, tokens = map(sum, zip(*(p for own in processes.gather(losses) for p in own), strict=True))
-    metrics = list(dict.fromkeys([*NGRAM_METRICS, *({monitor} - {"loss"})]))
-    scores = evaluate(captions, [clip.captions for clip in clips], metrics).corpus
-    return scores | {
-        "loss": loss / tokens,
-        "distinct_captions": len(set(captions)),
-        "broken_endings": sum(map(ends_abruptly, captions)),
-    }, captions
+    def __call__(self, checkpoint: Checkpoint) -> tuple[dict[str, float], list[str]]:
+        """The scores, with the loss of each clip's first caption, and `name: caption` for each."""
+        processes, clips, settings = self.processes, self.clips, self.processes.settings
+        beams_only = replace(
+            settings.decoding, samples=0, candidates="beams"
+        )  # a tenth of the work
+        generator = Generator(
+            [checkpoint], processes.hardware, beams_only, settings.train.accelerate
+        )
+        share, captions, losses = clips[processes.rank :: processes.count], [], []
+        for start in range(0, len(share), generator.batch_size):
+            batch = share[start : start + generator.batch_size]
+            frames = [self.cache.get(clip.path) for clip in batch]
+            captions += [ranked[0][0] for ranked in generator.generate(frames)]
+            losses.append(self._loss(checkpoint, frames, batch))
+        checkpoint.model.train()
 
+        shares, count = processes.gather(captions), processes.count
+        captions = [shares[i % count][i // count] for i in range(len(clips))]
+        losses = [pair for pairs in processes.gather(losses) for pair in pairs]
+        metrics = list(dict.fromkeys([*NGRAM_METRICS, *({settings.train.metric} - {"loss"})]))
+        scores = evaluate(captions, [clip.captions for clip in clips], metrics).corpus | {
+            "loss": sum(loss for loss, _ in losses) / sum(tokens for _, tokens in losses),
+            "distinct_captions": len(set(captions)),
+            "broken_endings": sum(map(ends_abruptly, captions)),
+        }
+        return scores, [f"{c.name}: {text}" for c, text in zip(clips, captions, strict=True)]
 
-@torch.inference_mode()
-def _loss(
-    checkpoint: Checkpoint, generator: Generator, frames: list[Frames], clips: Sequence[Clip]
-) -> tuple[float, int]:
-    model, vocabulary, hardware = checkpoint.model.eval(), checkpoint.vocabulary, generator.hardware
-    audio = torch.stack([resample_steps(clip.values, model.config.steps) for clip in frames])
-    captions = [vocabulary.encode(clip.captions[0]) for clip in clips]
-    tokens, targets = (t.to(hardware.device) for t in teacher_forcing(captions, vocabulary.prompt))
-    keep = targets != IGNORE
-    with hardware.autocast():
-        logits = model(audio.to(hardware.device), tokens, keep=keep).logits
-    return caption_loss(logits, targets[keep]).item(), len(logits)
+    @torch.inference_mode()
+    def _loss(
+        self, checkpoint: Checkpoint, frames: list[Frames], clips: Sequence[Clip]
+    ) -> tuple[float, int]:
+        model, vocabulary = checkpoint.model.eval(), checkpoint.vocabulary
+        device = self.processes.hardware.device
+        audio = torch.stack([resample_steps(clip.values, model.config.steps) for clip in frames])
+        captions = [vocabulary.encode(clip.captions[0]) for clip in clips]
+        tokens, targets = (t.to(device) for t in teacher_forcing(captions, vocabulary.prompt))
+        keep = targets != IGNORE
+        with self.processes.hardware.autocast():
+            logits = model(audio.to(device), tokens, keep=keep).logits
+        return caption_loss(logits, targets[keep]).item(), len(logits)

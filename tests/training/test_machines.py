@@ -64,7 +64,14 @@ def test_a_launchers_processes_train_together(launcher, toy_manifest, tmp_path):
     arguments = ["-m", "simtl", "train", *toy.TINY, *SAME, f"data.manifest={toy_manifest}"]
     arguments += [f"out={tmp_path}/two"]
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={port}"]
-    slurm = {"NTASKS": "2", "STEP_ID": "0", "NODEID": "0", "JOB_ID": "1", "NODELIST": "127.0.0.1"}
+    slurm = {
+        "NTASKS": "2",
+        "STEP_NUM_TASKS": "2",
+        "STEP_ID": "0",
+        "NODEID": "0",
+        "JOB_ID": "1",
+        "NODELIST": "127.0.0.1",
+    }
     tasks = [(torchrun + arguments, {})]
     if launcher == "srun":
         ranks = (slurm | {"PROCID": rank, "LOCALID": rank} for rank in "01")

@@ -122,6 +122,8 @@ def test_two_processes_follow_one_and_score_each_validation_clip_once(run):
     assert logged(two, "contrastive_loss") == pytest.approx(
         logged(one, "contrastive_loss"), rel=1e-3
     )
+    for column in ("loss", "caption_loss"):
+        assert logged(two, column) == pytest.approx(logged(one, column), rel=1e-3)
     for column in ("val_cider_d", "val_bleu_1", "val_distinct_captions"):
         assert logged(two, column) == pytest.approx(logged(one, column))
 
@@ -283,7 +285,7 @@ def test_clips_that_the_init_model_learned_cannot_be_held_out(run, clips, toy_mo
 def test_a_run_does_not_go_on_with_other_encoder_weights_or_without_its_model(run, monkeypatch):
     model = run().model
     with monkeypatch.context() as patch:
-        other = lambda name, hardware, _: load_audio_encoder(name, hardware, "random")  # noqa: E731
+        other = lambda name, hardware, *_: load_audio_encoder(name, hardware, "random")  # noqa: E731
         patch.setattr("simtl.training.run.load_audio_encoder", other)
         with pytest.raises(simtl.SimtlError, match="weights have changed"):
             run()
@@ -330,7 +332,7 @@ def test_a_run_goes_on_with_moved_data_other_devices_and_other_decoding(toy_mani
     model = train(toy.settings(moved, out, *others)).model
     assert logged(model, "step")[-1] == 9
     assert not any(leftover.exists() for leftover in leftovers)
-    with pytest.raises(simtl.SimtlError, match=r"train\.epochs was 3, not 2"):
+    with pytest.raises(simtl.SimtlError, match=r"give train\.epochs=3 or more"):
         train(toy.settings(moved, out))
 
 

@@ -11,7 +11,10 @@ from safetensors.torch import load_file
 
 from simtl.manifest import Clip, write_manifest
 from simtl.training import Settings, loop, train
-from simtl.training.optimiser import lr_factor, make_optimiser
+from simtl.training.loop import lr_factor, make_optimiser
+from simtl.training.objective import Objective, Step
+from simtl.training.processes import Processes
+from simtl.training.self_critical import SelfCritical
 from simtl.training.settings import TrainSettings
 from tests import tiny
 
@@ -74,7 +77,7 @@ def test_each_part_steps_at_its_own_rate():
     net.add_twin()
     settings = TrainSettings(lr=0.01, projection_lr=0.5, translator_lr=0.1, pretrained_lr=0.2)
     for pretrained, decoder_lr in ((False, 0.01), (True, 0.2)):
-        groups = make_optimiser(net, settings, pretrained).param_groups
+        groups = make_optimiser(Step(net, tiny.objective(net)), settings, pretrained).param_groups
         rates = {p: group["lr"] for group in groups for p in group["params"]}
         parts = net.decoder, net.audio_projection, net.text_projection, net.translator, net.twin
         found = [{rates[p] for p in part.parameters() if p.requires_grad} for part in parts]
@@ -125,22 +128,24 @@ def lose_one():
 
 
 def test_a_step_on_the_gpus_path_waits_for_the_device_once(run, device, monkeypatch):
-    counts, step, forward = [], loop.Trainer._step, loop.Objective.forward
+    counts = []
 
-    def counted(function):
-        def call(self, argument):
-            self.skip_padding = False
+    def count(owner, name):
+        function = getattr(owner, name)
+
+        def counted(first, *rest):
+            first.skip_padding = False
             with tiny.Waits() as waits:
-                result = function(self, argument)
+                result = function(first, *rest)
             counts.append(waits.count)
             return result
 
-        return call
+        monkeypatch.setattr(owner, name, counted)
 
-    monkeypatch.setattr(loop.Trainer, "_step", counted(step))
-    monkeypatch.setattr(loop.Objective, "forward", counted(forward))
+    for place in ((Objective, "forward"), (loop, "take_step"), (Processes, "mean")):
+        count(*place)
     run(device=device, train__epochs=1)
-    assert counts == [0, 1] * 3
+    assert counts == [0, 0, 1] * 3
 
 
 def test_accumulating_two_half_batches_is_one_whole(run):
@@ -227,7 +232,7 @@ def test_a_broken_ending_earns_no_reward(run, monkeypatch):
         found.extend(objective.rewards(samples, (0,))[0].tolist())
         raise StopAsyncIteration
 
-    monkeypatch.setattr(loop.SelfCritical, "forward", stop)
+    monkeypatch.setattr(SelfCritical, "forward", stop)
     with pytest.raises(StopAsyncIteration):
         run(scst__epochs=1)
     assert found[0] == pytest.approx(10)
