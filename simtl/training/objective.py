@@ -10,7 +10,7 @@ from simtl.training.settings import TrainSettings
 
 
 class Objective(nn.Module):
-    """`model` is called as SimTLNet is. A subclass's parameters learn, and are kept with the run."""
+    """`model` is called as SimTLNet is. A subclass's parameters learn and resume too."""
 
     def __init__(self, model: nn.Module, settings: TrainSettings, hardware: Hardware) -> None:
         super().__init__()

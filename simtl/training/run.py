@@ -91,24 +91,21 @@ def train(
         is_rank_zero = machine_number(plan.machines) == 0
         spawn(partial(_train_process, settings, "spawn", encoder, objective), plan)
         with _quiet():
-            inputs = _inputs(
-                settings, choose_hardware(settings.device, settings.precision), encoder
-            )
+            hardware = choose_hardware(settings.device, settings.precision)
+            inputs = _inputs(settings, hardware, encoder)
     else:
         inputs, is_rank_zero = _train_process(settings, launcher, encoder, objective)
 
-    checkpoint, corpus, decoding = (
-        load_checkpoint(folder.model),
-        inputs.corpus,
-        inputs.settings.decoding,
-    )
+    checkpoint = load_checkpoint(folder.model)
+    corpus, decoding = inputs.corpus, inputs.settings.decoding
     captioner = Captioner(checkpoint, inputs.audio.encoder, decoding, accelerate=plan.accelerate)
     clips, report = [clip for clip in corpus.test if clip.captions and settings.score_test], None
     if is_rank_zero and len(captioner.encoder.missing(clips)) < len(clips):
         report = score_clips(captioner, clips)
         with folder.explaining_a_full_disk():
             folder.save_results(report, checkpoint.checksum, overwrite)
-            if not was_finished and decoding == checkpoint.config.decoding:
+            as_saved = decoding == checkpoint.config.decoding and not report.scores.warnings
+            if as_saved and not was_finished:
                 # The run's last save. Nothing changes the model's folder afterwards.
                 checkpoint.config.scores["test"] = report.scores.corpus
                 save_checkpoint(checkpoint, folder.model)

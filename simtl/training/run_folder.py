@@ -255,7 +255,8 @@ class RunFolder:
             if all(copy.exists() and filecmp.cmp(model, copy, False) for model, copy in copies):
                 return
         with staged(aside) as scratch:
-            for path in filter(Path.exists, (self.model, self.best, self.predictions, self.scores)):
+            results = [*self.path.glob(f"{self.predictions.name}*"), self.scores, self._record]
+            for path in filter(Path.exists, (self.model, self.best, *results)):
                 (shutil.copytree if path.is_dir() else shutil.copy)(path, scratch / path.name)
         note(f"the model so far is kept in {aside}")
 

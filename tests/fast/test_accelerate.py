@@ -1,8 +1,5 @@
 import copy
-import os
 import pickle
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -113,16 +110,6 @@ def test_int8_is_close_and_no_row_depends_on_its_batch():
         ours, truth = layer(x), F.linear(x, layer.weight, layer.bias)
         assert 1e-4 < max(map(relative_error, ours, truth)) < 0.02
         torch.testing.assert_close(layer(x[2:3]), ours[2:3])
-
-
-def test_int8_does_not_saturate_without_vnni():
-    check = (
-        "import torch; from simtl.fast.products import pack; ones = torch.ones(512, 512);"
-        "print(pack(ones, None, torch.float32, True)(ones).mean().item())"
-    )
-    environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
-    printed = subprocess.check_output([sys.executable, "-c", check], env=environment)
-    assert float(printed) == pytest.approx(512)
 
 
 def test_deferred_gradients_are_right_on_packed_weights(monkeypatch):

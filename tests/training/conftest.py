@@ -1,0 +1,1 @@
+from tests.training.arrays import run, task  # noqa: F401
