@@ -206,11 +206,11 @@ def _train_stages(
         fit(checkpoint, step, batches, validation, folder, processes, saved)
 
     stage(start, folder.load_state())
-    del start
-    gc.collect()  # CUDA graphs lie in reference cycles
     processes.gather(None)  # by now the stage is saved
     saved = folder.load_state() if settings.scst.epochs else None
     if saved and saved["progress"].get("scst_from") is None:
+        del start
+        gc.collect()  # CUDA graphs lie in reference cycles
         # It goes on from the best model, with the objective's own parameters as they were last.
         saved["progress"]["scst_from"], saved["moments"] = saved["progress"]["batches"], {}
         saved["weights"] = {n: w for n, w in saved["weights"].items() if n.startswith("objective.")}

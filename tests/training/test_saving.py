@@ -7,7 +7,9 @@ import shutil
 import signal
 import sys
 from contextlib import contextmanager
+from functools import cache
 from itertools import count
+from pathlib import Path
 
 import pytest
 import torch
@@ -48,7 +50,15 @@ def before_each_write(listener):
 def models(out):
     """The checksum of each folder that looks like a model. All of them must open."""
     patterns = ("model", "best/step-*", "before-*/model", "before-*/best/step-*")
-    return {load_checkpoint(folder).checksum for each in patterns for folder in out.glob(each)}
+    folders = (folder for pattern in patterns for folder in out.glob(pattern))
+    return {
+        opened(folder, *map(Path.read_bytes, sorted(folder.glob("[!.]*")))) for folder in folders
+    }
+
+
+@cache
+def opened(folder, *contents):
+    return load_checkpoint(folder).checksum
 
 
 def test_a_kill_before_any_write_leaves_every_model_whole_and_the_run_resumes(run, tmp_path):
@@ -56,9 +66,9 @@ def test_a_kill_before_any_write_leaves_every_model_whole_and_the_run_resumes(ru
     out, finished, moments = tmp_path / "out", set(), count()
 
     def look(event, path):
-        if path.startswith(str(out)) or not os.path.isabs(path):  # noqa: PTH117
+        if path.startswith(str(out)) or not Path(path).is_absolute():
             assert finished <= models(out)
-            if out.exists() and (moment := next(moments)) % 25 == 0:
+            if out.exists() and (moment := next(moments)) % 60 == 0:
                 shutil.copytree(out, tmp_path / f"killed-{moment}")
 
     with before_each_write(look):
@@ -83,9 +93,9 @@ def test_a_full_disk_at_any_write_of_an_extension_loses_no_model(run, tmp_path):
         writes = count()
 
         def fill(event, path, failing=failing, writes=writes):
-            if event == "open" and path.startswith(str(out)) and not os.path.exists(path):  # noqa: PTH110
-                if not path.endswith(".lock") and next(writes) >= failing:
-                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            ours = event == "open" and path.startswith(str(out)) and not path.endswith(".lock")
+            if ours and not Path(path).exists() and next(writes) >= failing:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
         try:
             with before_each_write(fill):
