@@ -75,10 +75,6 @@ class Checked:
             elif declared.metadata:
                 yield name, value, declared
 
-    def at_default(self) -> set[str]:
-        """The dotted names of the settings that have their default value."""
-        return {name for name, value, declared in self.walk() if value == declared.default}
-
     def flat(self) -> dict[str, Any]:
         """Every value, by its dotted name."""
         return {name: value for name, value, _ in self.walk()}

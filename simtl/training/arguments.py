@@ -85,8 +85,6 @@ def merge(layers: Sequence[Layer]) -> Settings:
     given = {name for name, layer in origins.items() if layer.rank > Rank.EXPERIMENT}
     if any(layer.rank == Rank.EXPERIMENT for layer in layers):  # then `adapt` is not taken
         given |= {name for name in values if not name.startswith(INHERITED)}
-    if values["init"]:
-        values["init_except"] = sorted(name for name in given if name.startswith(INHERITED))
     return Settings.from_dict(inherit(values, given), given=given)
 
 

@@ -138,9 +138,6 @@ class Settings(Checked):
         None, "Any encoder-decoder or causal model of transformers, in place of `bart`."
     )
     init: str | None = setting(None, "A model to start from, whose shape and encoders are taken.")
-    init_except: list[str] = setting(
-        [], "Settings that keep their default, not `init`'s value. The command line's are added."
-    )
     device: str = setting("auto", f"{DEVICES}. auto takes a CUDA GPU if there is one.")
     precision: str = setting(
         "auto", "auto takes bf16 where the hardware has it.", choices=("auto", "fp32", "bf16")
