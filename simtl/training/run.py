@@ -41,6 +41,7 @@ from simtl.training.resolving import resolve
 from simtl.training.run_folder import RunFolder
 from simtl.training.self_critical import SelfCritical
 from simtl.training.settings import Settings
+from simtl.training.sharing import share_out
 from simtl.training.starting import require_same_encoders, starting_point, with_lora
 from simtl.training.state import State
 from simtl.training.validation import Validation
@@ -135,8 +136,7 @@ def _train_process(
     """What each process does. Returns whether this one has rank zero."""
     processes = Processes(settings, launcher)
     with _quiet(not processes.is_rank_zero), running():
-        with processes.first_on_each_machine():
-            inputs = _inputs(settings, processes.hardware, encoder)
+        inputs = _inputs(settings, processes.hardware, encoder, processes)
         folder = RunFolder(inputs.settings, objective)
         with folder.claimed() if processes.is_rank_zero else nullcontext():
             caches = (cache for cache in (inputs.audio, inputs.text) if cache)
@@ -160,25 +160,34 @@ def _train_process(
     return inputs, processes.is_rank_zero
 
 
-def _inputs(settings: Settings, hardware: Hardware, encoder: AudioEncoder | None) -> Inputs:
-    parent = open_checkpoint(settings.init) if settings.init else None
-    sources, fast = read_sources(settings.data), settings.train.accelerate
-    if encoder is None:
-        encoder = load_audio_encoder(settings.encoder, hardware, settings.audio_weights, fast)
-    audio, text = FeatureCache(ready_encoder(encoder, hardware, fast)), None
-    if settings.model.text_branch:
-        text = TextCache(load_text_encoder(settings.text_encoder, hardware, fast))
+def _inputs(
+    settings: Settings,
+    hardware: Hardware,
+    encoder: AudioEncoder | None,
+    processes: Processes | None = None,
+) -> Inputs:
+    with processes.first_on_each_machine() if processes else nullcontext():  # it downloads
+        parent = open_checkpoint(settings.init) if settings.init else None
+        sources, fast = read_sources(settings.data), settings.train.accelerate
+        if encoder is None:
+            encoder = load_audio_encoder(settings.encoder, hardware, settings.audio_weights, fast)
+        audio, text = FeatureCache(ready_encoder(encoder, hardware, fast)), None
+        if settings.model.text_branch:
+            text = TextCache(load_text_encoder(settings.text_encoder, hardware, fast))
     if parent:  # before any audio is encoded
         require_same_encoders(parent, audio.encoder, text.encoder if text else None, settings)
     count = settings.train.processes
     note(f"device: {hardware}" + (f", the first of {count} processes" if count > 1 else ""))
-    corpus = build_corpus(sources, settings.data, audio, parent.seen if parent else Seen())
+    corpus = build_corpus(
+        sources, settings.data, audio, parent.seen if parent else Seen(), processes
+    )
     captions = [caption for clip in corpus.train for caption in clip.captions]
     note(
         f"clips: {len(corpus.train):,} to train on, with {len(captions):,} captions; "
         f"{len(corpus.val):,} to validate; {len(corpus.test):,} to test"
     )
     if text:
+        share_out(processes, text.fill, captions)
         text.fill(captions)
     if quantile := settings.train.min_tokens_quantile:
         words = sorted(len(caption.split()) for caption in captions)[int(quantile * len(captions))]

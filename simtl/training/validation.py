@@ -34,7 +34,7 @@ class Validation:
         share, captions, losses = clips[processes.rank :: processes.count], [], []
         for start in range(0, len(share), generator.batch_size):
             batch = share[start : start + generator.batch_size]
-            frames = [self.cache.get(clip.path) for clip in batch]
+            frames = [self.cache.get(clip) for clip in batch]
             captions += [ranked[0][0] for ranked in generator.generate(frames)]
             losses.append(self._loss(checkpoint, frames, batch))
         checkpoint.model.train()

@@ -38,7 +38,6 @@ def shipped(toy_manifest, tmp_path_factory):
     return toy_manifest, folder / "parquet", folder / "tars"
 
 
-@pytest.mark.xfail(reason="validation still reads a clip by its path")
 def test_files_parquet_and_tars_train_to_the_same_weights(shipped, tmp_path, monkeypatch):
     results = []
     for number, manifest in enumerate(shipped):

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 from simtl import SimtlError
 from simtl.training import train
-from tests import toy
+from tests import caches, toy
 
 SAME = ["model.dropout=0", "train.batch_size=5", "train.lr=1e-3", "train.keep_from=1"]
 
@@ -32,10 +32,14 @@ def on_two_machines(manifest, outs):
     return [(machine.communicate(timeout=300)[1], machine.returncode) for machine in machines]
 
 
-def test_two_machines_end_with_the_weights_of_one(toy_manifest, tmp_path):
+def test_two_machines_end_with_the_weights_of_one(toy_manifest, tmp_path, monkeypatch):
     one = train(toy.settings(toy_manifest, tmp_path / "one", *SAME, "score_test=false")).model
+    monkeypatch.setenv("SIMTL_CACHE", str(tmp_path / "cache"))
     ends = on_two_machines(toy_manifest, [tmp_path / "two"] * 2)
     assert [status for _, status in ends] == [0, 0], ends
+    [features] = (tmp_path / "cache").glob("features/*")  # no clip was encoded twice
+    # Each machine wrote a pack, and scoring the test clips a third.
+    assert (len(list(features.glob("*.pack"))), caches.entries(features)) == (3, 21)
     assert (tmp_path / "two" / "scores.json").exists()
     alone, together = (load_file(m / "model.safetensors") for m in (one, tmp_path / "two/model"))
     # A key's bias has no gradient but rounding error, which AdamW scales up to a whole step.

@@ -141,9 +141,9 @@ def test_missing_audio_is_named_and_unreadable_audio_stops_the_run(run, clips, t
     (tmp_path / "bad.wav").write_text("not audio")
     extra = [replace(clips[0], path=tmp_path / name) for name in ("gone.wav", "bad.wav")]
     with pytest.raises(simtl.SimtlError, match=r"bad\.wav.*drop_unreadable=true"):
-        run(clips=extra + clips)
+        run("data.partial=true", clips=extra + clips)
     assert "no audio for 1 of 14 train clips: gone.wav" in capsys.readouterr().err
-    patched = run("data.drop_unreadable=true", clips=extra + clips).model
+    patched = run("data.drop_unreadable=true", "data.partial=true", clips=extra + clips).model
     assert logged(patched, "loss") == logged(run(out="clean").model, "loss")
 
 
