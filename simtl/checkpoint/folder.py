@@ -13,7 +13,7 @@ import torch
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from simtl.checkpoint.card import model_card
+from simtl.checkpoint.card import LICENCE, LICENCE_FILE, model_card
 from simtl.checkpoint.config import FORMAT_VERSION, Config, upgraded_name
 from simtl.checkpoint.pretrained import build_language_model
 from simtl.checkpoint.weights import digest, read_weights, save_weights, saved_digest
@@ -26,7 +26,7 @@ from simtl.model.lora import merged_weights
 
 CONFIG, WEIGHTS, TOKENIZER = "config.json", "model.safetensors", "tokenizer.json"
 CARD, NGRAMS = "README.md", "ngrams.safetensors"
-FILES = (CONFIG, WEIGHTS, TOKENIZER, CARD, NGRAMS, *SEEN_FILES)
+FILES = (CONFIG, WEIGHTS, TOKENIZER, CARD, LICENCE_FILE, NGRAMS, *SEEN_FILES)
 TABLE = "decoder.lm_head.weight"  # BART's embeddings
 
 
@@ -73,6 +73,7 @@ def save_checkpoint(
         save_text(scratch / TOKENIZER, checkpoint.vocabulary.tokenizer.to_str())
         checkpoint.seen.save(scratch)
         save_text(scratch / CARD, model_card(config, {"learned": _count(checkpoint.model)}))
+        save_text(scratch / LICENCE_FILE, LICENCE)
         save_text(scratch / CONFIG, json.dumps(asdict(config), indent=2) + "\n")
 
 
