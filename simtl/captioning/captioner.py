@@ -121,7 +121,14 @@ class Captioner:
         self.checkpoints = [checkpoints] if isinstance(checkpoints, Checkpoint) else [*checkpoints]
         self.checkpoint, self.config = self.checkpoints[0], self.checkpoints[0].config
         self.encoder, self.text_weights, self.accelerate = encoder, text_weights, accelerate
-        self.generator = Generator(self.checkpoints, encoder.hardware, decoding, accelerate)
+        reranks = (decoding or self.config.decoding).rerank
+        if reranks and self.config.text_encoder is None:
+            raise SimtlError(
+                "decoding.rerank needs a text branch, and this model has none: "
+                "leave it out, or train one with model.text_branch=true"
+            )
+        text = self.text_encoder if reranks else None
+        self.generator = Generator(self.checkpoints, encoder.hardware, decoding, accelerate, text)
         self._handed_out = False  # once the model has been, its file's checksum may be out of date
 
     @property
@@ -221,9 +228,7 @@ class Captioner:
         normal = [normalise(each) for each in texts]
         if "" in normal:
             raise SimtlError(f"{texts[normal.index('')]!r} has no words: describe the sound")
-        encoder, size = self.text_encoder, self.generator.batch_size
-        batches = (encoder.encode(normal[at : at + size]) for at in range(0, len(normal), size))
-        rows = torch.cat([self._embed([]), *(self.generator.embed(b, text=True) for b in batches)])
+        rows = self.generator.embed_texts(normal, self.text_encoder)
         return rows[0] if isinstance(text, str) else rows
 
     def search(
@@ -261,7 +266,7 @@ class Captioner:
 
     @cached_property
     def text_encoder(self) -> TextEncoder:
-        """Loaded on first use, as captions do not need it."""
+        """Loaded on first use, as captions need it only for `decoding.rerank`."""
         record = self.config.text_encoder
         if record is None:
             raise SimtlError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -14,19 +15,27 @@ from simtl.decoding import (
     Hypothesis,
     Scored,
     beam_search,
-    by_consensus,
+    best_first,
+    blend,
+    consensus,
+    distinct,
     sample,
 )
-from simtl.encoders import Frames, resample_steps
+from simtl.encoders import Frames, TextEncoder, resample_steps
 from simtl.errors import SimtlError
 from simtl.hardware import Hardware
+from simtl.metrics import normalise
+from simtl.metrics.measure import Floats
 from simtl.model import Decoder, SimTLNet
 
 ROWS_AT_ONCE = {"cpu": 128, "mps": 256, "cuda": 1024}  # clips times beams, with bart-base
 
 
 class Generator:
-    """Several checkpoints decode as an ensemble, and the first gives the embeddings."""
+    """Several checkpoints decode as an ensemble, and the first gives the embeddings.
+
+    `decoding.rerank` needs the first one's `text_encoder`.
+    """
 
     def __init__(
         self,
@@ -34,8 +43,9 @@ class Generator:
         hardware: Hardware,
         decoding: DecodingConfig | None = None,
         accelerate: bool = True,
+        text_encoder: TextEncoder | None = None,
     ) -> None:
-        self.hardware, self.cider = hardware, checkpoints[0].cider
+        self.hardware, self.cider, self.text_encoder = hardware, checkpoints[0].cider, text_encoder
         self.decoding = decoding or checkpoints[0].config.decoding
         if hardware.int8 and not accelerate:
             raise SimtlError("int8 swaps the model's layers: leave out accelerate=False")
@@ -76,21 +86,45 @@ class Generator:
     def _generate(self, clips: Sequence[Frames]) -> list[list[Scored]]:
         config, vocabulary = self.decoding, self.vocabulary
         beams: list[list[Scored]] = [[] for _ in clips]
+        samples = beams
         with self.hardware.autocast():
-            decoder, memory = self._encode([clip.values for clip in clips])
+            decoder, memory, audio_states = self._encode([clip.values for clip in clips])
             if config.candidates != "samples":
                 beams = self._texts(beam_search(decoder, memory, vocabulary, config))
-            if not config.samples:
-                return beams
-            samples = self._texts(sample(decoder, memory, vocabulary, config))
+            if config.samples:
+                samples = self._texts(sample(decoder, memory, vocabulary, config))
+        if not (config.samples or config.rerank):
+            return beams
+
+        candidates, merits = [], []
+        for searched, drawn in zip(beams, samples, strict=True):
+            scored = distinct(searched if config.candidates == "beams" else searched + drawn)
+            candidates.append(scored)
+            if drawn:
+                merits.append(consensus(scored, [text for text, _ in drawn], self.cider))
+            else:
+                merits.append(np.array([score for _, score in scored]))
+        if config.rerank:
+            pairs = zip(merits, self._similarities(audio_states, candidates), strict=True)
+            merits = [blend(merit, similarity, config.rerank) for merit, similarity in pairs]
+        return list(map(best_first, candidates, merits))
+
+    def _similarities(self, audio_states: Tensor, candidates: list[list[Scored]]) -> list[Floats]:
+        """The cosine of each clip with each of its candidates. One without words gets -1."""
+        assert self.text_encoder is not None
+        texts = [[normalise(text) for text, _ in scored] for scored in candidates]
+        unique = sorted({text for group in texts for text in group} - {""})
+        vectors = dict(zip(unique, self.embed_texts(unique, self.text_encoder), strict=True))
         return [
-            by_consensus(
-                searched if config.candidates == "beams" else searched + drawn,
-                [text for text, _ in drawn],
-                self.cider,
-            )
-            for searched, drawn in zip(beams, samples, strict=True)
+            np.array([float(vectors[text] @ audio) if text else -1.0 for text in group])
+            for audio, group in zip(F.normalize(audio_states.float()).cpu(), texts, strict=True)
         ]
+
+    def embed_texts(self, texts: Sequence[str], encoder: TextEncoder) -> Tensor:
+        """Normalised captions -> (rows, width) of unit length, on the CPU."""
+        size = self.batch_size
+        batches = (encoder.encode(texts[at : at + size]) for at in range(0, len(texts), size))
+        return torch.cat([self.embed([]), *(self.embed(batch, text=True) for batch in batches)])
 
     @torch.inference_mode()
     def _embed(self, features: Sequence[Tensor], text: bool) -> Tensor:
@@ -104,12 +138,14 @@ class Generator:
             return torch.empty(0, self.model.config.bart.width)
         return F.normalize(self._embed(features, text).float()).cpu()
 
-    def _encode(self, features: Sequence[Tensor]) -> tuple[Decoder, Tensor]:
-        memories = [model.encode_audio(self._stack(features, model))[0] for model in self.models]
+    def _encode(self, features: Sequence[Tensor]) -> tuple[Decoder, Tensor, Tensor]:
+        """The decoder, what it reads, and the first model's audio states."""
+        encoded = (model.encode_audio(self._stack(features, model)) for model in self.models)
+        memories, states = zip(*encoded, strict=True)
         if len(memories) == 1:
-            return self.model.decoder, memories[0]
+            return self.model.decoder, memories[0], states[0]
         ensemble = Ensemble([m.decoder for m in self.models], [m.shape[1:] for m in memories])
-        return ensemble, torch.cat([memory.flatten(1) for memory in memories], 1)
+        return ensemble, torch.cat([memory.flatten(1) for memory in memories], 1), states[0]
 
     def _stack(self, features: Sequence[Tensor], model: SimTLNet) -> Tensor:
         resampled = [resample_steps(frames, model.config.steps) for frames in features]

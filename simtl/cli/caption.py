@@ -61,6 +61,7 @@ def caption(
     precision: options.PrecisionOption = "auto",
     beams: options.BeamsOption = None,
     encoder_weights: options.WeightsOption = None,
+    text_encoder: options.TextEncoderOption = None,
 ) -> None:
     """Describe each recording in a sentence, or as a timeline."""
     from simtl.audio.clips import find_clips, on_track
@@ -104,12 +105,16 @@ def caption(
         decoding=decoding,
         beams=beams,
         encoder_weights=encoder_weights,
+        text_encoder=text_encoder,
     )
-    if (usual := captioner.generator.decoding).beams < top:
+    usual = captioner.generator.decoding
+    if text_encoder and not usual.rerank:
+        raise SimtlError("captions need no text encoder: add decoding.rerank, or leave it out")
+    if usual.beams < top:
         if beams is not None or "beams" in decoding:
             raise SimtlError(f"{usual.beams} beams cannot find {top} captions: leave out --beams")
         wider = usual.updated({"beams": top})
-        captioner = Captioner(captioner.checkpoints, captioner.encoder, wider)
+        captioner = Captioner(captioner.checkpoints, captioner.encoder, wider, text_encoder)
 
     def describe(clips: list[Clip]) -> Iterator["Results"]:
         if windowing:

@@ -56,8 +56,6 @@ def test(
     page = page and check_page(page, overwrite)
     if retrieval and len(models) > 1:
         raise SimtlError("--retrieval compares one model's embeddings: give --model once")
-    if text_encoder and not retrieval:
-        raise SimtlError("captions need no text encoder: add --retrieval, or leave it out")
 
     from simtl.captioning import load  # after the checks, as it imports torch
     from simtl.evaluation.testing import score_manifest
@@ -71,6 +69,8 @@ def test(
         encoder_weights=encoder_weights,
         text_encoder=text_encoder,
     )
+    if text_encoder and not (retrieval or captioner.generator.decoding.rerank):
+        raise SimtlError("captions need no text encoder: add --retrieval, or leave it out")
     columns = clip_column, caption_column
     report = score_manifest(captioner, manifest, split.lower(), names, *columns, retrieval)
     for clip, caption in zip(report.clips[:examples], report.captions, strict=False):

@@ -2,8 +2,8 @@
 
 from simtl.decoding.beam import Hypothesis, beam_search
 from simtl.decoding.config import DecodingConfig
-from simtl.decoding.consensus import Scored, by_consensus
 from simtl.decoding.ensemble import Ensemble
+from simtl.decoding.ranking import Scored, best_first, blend, consensus, distinct
 from simtl.decoding.rules import ends_abruptly
 from simtl.decoding.sampling import sample
 
@@ -13,7 +13,10 @@ __all__ = [
     "Hypothesis",
     "Scored",
     "beam_search",
-    "by_consensus",
+    "best_first",
+    "blend",
+    "consensus",
+    "distinct",
     "ends_abruptly",
     "sample",
 ]

@@ -29,6 +29,9 @@ class DecodingConfig(Checked):
     temperature: float = setting(1.0, "Samples' logits are divided by this.", 0.01, 100)
     top_k: int = setting(20, "Samples come from this many of the likeliest tokens.", 1, 100_000)
     seed: int = setting(0, "Seeds the samples.", 0, 2**31)
+    rerank: float = setting(
+        0.0, "The weight of audio-text similarity in the choice among candidates.", 0, 1
+    )
     trained_tokens_only: bool = setting(
         False, "Choose only among the training captions' tokens, which is faster with BART."
     )
@@ -41,3 +44,7 @@ class DecodingConfig(Checked):
             )
         if self.candidates != "beams" and not self.samples:
             raise InvalidSetting(f"candidates={self.candidates} needs samples: set samples too")
+        if self.rerank and {"beams": self.beams, "samples": self.samples}.get(self.candidates) == 1:
+            raise InvalidSetting(
+                f"rerank={self.rerank} has only one candidate to rank: raise {self.candidates}"
+            )

@@ -58,7 +58,9 @@ class TextEncoder:
         self.tokenizer = from_pretrained(
             AutoTokenizer, str(vocabulary.parent) if fetched else source
         )
-        alone, probe = self.tokenizer([INSTRUCTION.strip(), INSTRUCTION + PROBE]).input_ids
+        # Truncation is set as `encode` sets it: a change under another thread's feet would raise.
+        texts = [INSTRUCTION.strip(), INSTRUCTION + PROBE]
+        alone, probe = self.tokenizer(texts, truncation=True, max_length=MOST_TOKENS).input_ids
         # A start token goes with the instruction; the end token stays with the caption.
         self.instruction_tokens = len(alone) - int(alone[-1] != probe[len(alone) - 1])
         self.fingerprint = fingerprint("text", file_weights_digest(weights), {"probe": probe})

@@ -99,6 +99,10 @@ def measure(captioner: Captioner, clips: Sequence[Clip]) -> Complexity:
     learned, frozen = sum(map(_size, models)), _size(encoder)
     text_branch = sum(_size(model.text_projection) for model in models if model.text_projection)
     inference = learned + frozen - text_branch
+    if captioner.generator.decoding.rerank:  # which runs the first model's text branch
+        assert models[0].text_projection
+        inference += _size(models[0].text_projection) + _size(captioner.text_encoder.model)
+        frozen += _size(captioner.text_encoder.model)
     return Complexity(learned, frozen, inference, encoder_macs, decoder_macs, audio)
 
 

@@ -168,5 +168,7 @@ class Settings(Checked):
             )
         if self.lora.rank and not (self.bart or self.decoder or self.init):
             raise InvalidSetting("lora.rank would freeze a BART that is not trained: set decoder")
+        if self.decoding.rerank and not self.model.text_branch:
+            raise InvalidSetting("decoding.rerank needs a text branch: set model.text_branch=true")
         if self.data.labels and self.encoder != "audioset-labels":
             raise InvalidSetting("data.labels is read by encoder=audioset-labels: add that")

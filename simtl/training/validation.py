@@ -25,9 +25,8 @@ class Validation:
     def __call__(self, checkpoint: Checkpoint) -> tuple[dict[str, float], list[str]]:
         """The scores, with the loss of each clip's first caption, and `name: caption` for each."""
         processes, clips, settings = self.processes, self.clips, self.processes.settings
-        beams_only = replace(
-            settings.decoding, samples=0, candidates="beams"
-        )  # a tenth of the work
+        # Beams alone are a tenth of the work.
+        beams_only = replace(settings.decoding, samples=0, candidates="beams", rerank=0)
         generator = Generator(
             [checkpoint], processes.hardware, beams_only, settings.train.accelerate
         )

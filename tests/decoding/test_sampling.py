@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 import torch
 
-from simtl.decoding import DecodingConfig, by_consensus, sample
+from simtl.decoding import DecodingConfig, best_first, consensus, sample
 from simtl.metrics.corpus_cider import CorpusCider
 from simtl.model import Bart, BartConfig, Vocabulary
 
@@ -70,6 +70,10 @@ def test_a_seed_repeats_its_samples_and_another_does_not(bart):
     audio = torch.randn(2, 5, 32)
     first, again, other = (draw(bart, audio, samples=4, seed=seed) for seed in (1, 1, 2))
     assert first == again != other
+
+
+def by_consensus(candidates, samples, cider):
+    return best_first(candidates, consensus(candidates, samples, cider))
 
 
 def test_the_likeliest_caption_loses_to_what_the_samples_share():
