@@ -55,7 +55,9 @@ def load_bart(source: str, shape: BartConfig, dropout: float = 0.0) -> tuple[Bar
     return bart, vocabulary
 
 
-def load_decoder(source: str, width: int) -> tuple[TransformersDecoder, Vocabulary, dict[str, Any]]:
+def load_decoder(
+    source: str, width: int, dtype: torch.dtype = torch.float32
+) -> tuple[TransformersDecoder, Vocabulary, dict[str, Any]]:
     """Any other model, with its vocabulary and the config that `build_language_model` takes."""
     from transformers import AutoConfig, AutoTokenizer
 
@@ -66,7 +68,7 @@ def load_decoder(source: str, width: int) -> tuple[TransformersDecoder, Vocabula
         raise SimtlError(
             f"{source} is a {config.model_type} model, which does not write text: {ADVICE}"
         )
-    model = from_pretrained(_auto_class(config), source, dtype="float32")
+    model = from_pretrained(_auto_class(config), source, dtype=dtype)
     tokenizer = from_pretrained(AutoTokenizer, source)
     if (end := tokenizer.eos_token_id) is None:
         raise SimtlError(f"{source} has no token that ends a text: {ADVICE}")
@@ -82,8 +84,27 @@ def load_decoder(source: str, width: int) -> tuple[TransformersDecoder, Vocabula
         for layer in (model.get_input_embeddings(), model.get_output_embeddings()):
             layer.weight.data = _with_mean_rows(layer.weight.data[:rows], vocabulary.size)
     decoder = TransformersDecoder(model, width, vocabulary.size)
+    decoder.store_in(dtype)
     _check_steps(source, decoder, width, vocabulary)
     return decoder, vocabulary, json.loads(json.dumps(model.config.to_diff_dict()))
+
+
+def prompt_tokens(prompt: str, vocabulary: Vocabulary, config: Any, others: int) -> list[int]:
+    """`config` is transformers', and `others` the positions that the audio and a caption take."""
+    # An encoder's text ends with a mark. A causal model's goes on into the caption.
+    marks = config.is_encoder_decoder
+    tokens: list[int] = vocabulary.tokenizer.encode(prompt, add_special_tokens=marks).ids
+    if vocabulary.tokenizer.token_to_id("<unk>") in tokens:
+        raise SimtlError(
+            "the decoder has no tokens for some of the prompt: write it in plain words"
+        )
+    room = getattr(config.get_text_config(decoder=True), "max_position_embeddings", None)
+    if room and len(tokens) + others > room:
+        raise SimtlError(
+            f"the prompt has {len(tokens):,} tokens, and the decoder has room for "
+            f"{max(0, room - others):,} beside the audio and the caption: shorten it"
+        )
+    return tokens
 
 
 def _lacks_rows(source: str, vocabulary: Vocabulary, rows: int) -> bool:
@@ -125,6 +146,17 @@ def build_language_model(settings: dict[str, Any]) -> Any:
 
     config = AutoConfig.for_model(**settings)
     return _auto_class(config).from_config(config, trust_remote_code=False, dtype=torch.float32)
+
+
+def empty_decoder(record: dict[str, Any], width: int, vocabulary: int) -> TransformersDecoder:
+    """From a checkpoint's `decoder`. Its weights are blank, and take neither time nor memory."""
+    from transformers.initialization import no_init_weights
+
+    with no_init_weights():  # on the meta device, it would lack the buffers that are not saved
+        language_model = build_language_model(record["config"])
+    decoder = TransformersDecoder(language_model, width, vocabulary)
+    decoder.set_prompt(record.get("prompt_tokens", []))
+    return decoder
 
 
 def _auto_class(config: Any) -> Any:

@@ -11,10 +11,16 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 from transformers import PreTrainedTokenizerFast as FastTokenizer
 
 from simtl import SimtlError
-from simtl.checkpoint.pretrained import bart_shape, build_language_model, load_bart, load_decoder
+from simtl.checkpoint.pretrained import (
+    bart_shape,
+    empty_decoder,
+    load_bart,
+    load_decoder,
+    prompt_tokens,
+)
 from simtl.checkpoint.weights import read_weights, save_weights
-from simtl.model import TransformersDecoder
-from simtl.model.lora import add_lora, merged_weights
+from simtl.model.decoder import checkpoint_gradients, same_logits, trial_logits
+from simtl.model.lora import add_lora, merged, merged_weights
 
 WIDTH = 24
 LLAMA = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2}
@@ -62,8 +68,8 @@ def batch():
 
 def reopened(decoder, settings, path):
     save_weights(merged_weights(decoder), path)
-    language_model = build_language_model(json.loads(json.dumps(settings)))
-    plain = TransformersDecoder(language_model, WIDTH, decoder.vocabulary)
+    record = {"config": settings, "prompt_tokens": decoder.prompt.tolist()}
+    plain = empty_decoder(json.loads(json.dumps(record)), WIDTH, decoder.vocabulary)
     plain.load_state_dict(read_weights(path), assign=True)
     return plain.eval()
 
@@ -87,10 +93,11 @@ def test_steps_agree_with_teacher_forcing_and_nothing_is_deprecated(tmp_path, ki
     assert vocabulary.prompt == [2]
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("kind", ["openai-gpt", "bert"])
-def test_a_model_whose_steps_differ_is_refused(tmp_path, kind):
+def test_a_model_whose_steps_differ_is_refused(tmp_path, kind, dtype):
     with pytest.raises(SimtlError, match=r"other logits step by step.*choose another"):
-        load_decoder(published(tmp_path, kind), WIDTH)
+        load_decoder(published(tmp_path, kind), WIDTH, dtype)
 
 
 @pytest.mark.parametrize("kind", ["gemma3_text", "llama", "bart"])
@@ -140,6 +147,84 @@ def test_the_saved_model_computes_what_its_adapters_did(tmp_path, kind, tied, mo
     saved = reopened(decoder, settings, tmp_path / "saved")(*batch())
     torch.testing.assert_close(saved, trained, rtol=1e-4, atol=1e-4)
     assert not torch.allclose(trained, before, atol=0.01)
+    with merged(decoder):
+        torch.testing.assert_close(decoder(*batch()), saved)
+
+
+@pytest.mark.parametrize(
+    ("kind", "modules"),
+    [
+        ("gpt2", "c_attn wte"),
+        ("llama", "q_proj v_proj"),
+        ("gemma3_text", "q_proj lm_head"),
+        ("mamba", "in_proj"),
+        ("t5", "q v"),
+        ("bart", "q_proj"),
+    ],
+)
+def test_in_bf16_a_merged_model_is_the_saved_one_to_the_bit(tmp_path, kind, modules):
+    decoder, _, settings = load_decoder(published(tmp_path, kind), WIDTH, torch.bfloat16)
+    decoder.set_prompt([5, 6, 7])
+    for parameter in with_adapters(decoder, modules.split()).language_model.parameters():
+        frozen_matrix = parameter.ndim > 1 and not parameter.requires_grad
+        assert parameter.dtype == (torch.bfloat16 if frozen_matrix else torch.float32)
+        if parameter.requires_grad:
+            parameter.data.normal_(std=0.05)
+    trained, saved = decoder(*batch()), reopened(decoder, settings, tmp_path / "saved")
+    with merged(decoder), torch.no_grad():
+        assert torch.equal(decoder(*batch()), saved(*batch()))
+    assert torch.equal(decoder(*batch()), trained)
+    assert same_logits(*trial_logits(saved, WIDTH, [2, 4, 3]))
+    with torch.no_grad():
+        memory, tokens = batch()
+        cache = saved.start(memory)
+        steps = torch.stack([saved.step(column, cache) for column in tokens.split(1, 1)], 1)
+    torch.testing.assert_close(steps, trained, rtol=0.05, atol=0.1 * trained.std().item())
+
+
+@pytest.mark.parametrize("kind", ["llama", "t5"])
+def test_a_prompt_is_read_as_transformers_reads_that_text(tmp_path, kind):
+    decoder, vocabulary, _ = load_decoder(published(tmp_path, kind), WIDTH)
+    model, (memory, tokens) = decoder.eval().language_model, batch()
+    decoder.set_prompt(ids := prompt_tokens("a siren wails", vocabulary, model.config, 30))
+    audio, embed = decoder.norm(decoder.adapter(memory)), model.get_input_embeddings()
+    words = embed(torch.tensor([ids, ids]))
+    if kind == "t5":
+        output = model(inputs_embeds=torch.cat([audio, words], 1), decoder_input_ids=tokens)
+    else:
+        parts = [audio, embed(tokens[:, :1]), words, embed(tokens[:, 1:])]
+        output = model(inputs_embeds=torch.cat(parts, 1))
+    assert vocabulary.decode(ids).strip() == "a siren wails"
+    torch.testing.assert_close(decoder(memory, tokens), output.logits[:, -7:])
+
+
+def test_a_prompt_that_leaves_no_room_is_refused(tmp_path):
+    decoder, vocabulary, _ = load_decoder(published(tmp_path, "gpt2", n_positions=32), WIDTH)
+    with pytest.raises(SimtlError, match="has 3 tokens, and the decoder has room for 2"):
+        prompt_tokens("a siren wails", vocabulary, decoder.language_model.config, 30)
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("kind", ["gpt2", "llama", "mamba", "t5", "bart"])
+def test_checkpointing_holds_less_and_gives_the_same_gradients(tmp_path, kind, training):
+    source = published(tmp_path, kind)
+    if kind == "bart":
+        decoder, width = load_bart(source, bart_shape(source), dropout=0.1)[0], 32
+    else:
+        decoder, width = load_decoder(source, WIDTH)[0], WIDTH
+
+    def backward():
+        torch.manual_seed(0)
+        held = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda t: held.append(t) or t, lambda t: t):
+            logits = decoder.train(training)(torch.randn(2, 6, width), batch()[1])
+        return len(held), torch.autograd.grad(logits.square().sum(), list(decoder.parameters()))
+
+    held, gradients = backward()
+    checkpoint_gradients(decoder)
+    fewer, recomputed = backward()
+    assert fewer < held / 2
+    torch.testing.assert_close(recomputed, gradients)
 
 
 def test_an_adapter_that_no_merge_can_keep_is_refused(tmp_path):
