@@ -109,7 +109,9 @@ class Checked:
             settings: Self = _adapter(cast(type, cls)).validate_python(nested(values))
         except ValidationError as error:
             first = error.errors()[0]
-            name = prefix + "".join(f"{part}." for part in first["loc"] if isinstance(part, str))
+            # A union's error also names the type that it tried first.
+            parts = (part for part in first["loc"] if isinstance(part, str))
+            name = prefix + "".join(f"{part}." for part in parts if part not in ("int", "str"))
             if first["type"] == "value_error":
                 raise InvalidSetting(f"{name}{first['ctx']['error']}") from None
             if first["type"] == "unexpected_keyword_argument":

@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain, starmap
 from numbers import Number
 from pathlib import Path
@@ -23,6 +23,8 @@ from simtl.captioning.results import SILENCE, Caption, CaptionError, Cue, Match,
 from simtl.captioning.search import Embedded, index, rank
 from simtl.captioning.timeline import Windowing, merge
 from simtl.checkpoint import Checkpoint, open_checkpoint
+from simtl.checkpoint.encoders import open_encoder
+from simtl.checkpoint.weights import digest
 from simtl.clip import Array, Clip
 from simtl.decoding import DecodingConfig
 from simtl.encoders import (
@@ -30,9 +32,7 @@ from simtl.encoders import (
     Frames,
     TextEncoder,
     encode_audio,
-    load_audio_encoder,
     load_text_encoder,
-    ready_encoder,
     reopen_encoder,
 )
 from simtl.encoders.pipeline import Workers
@@ -60,7 +60,7 @@ def load(
     decoding: Mapping[str, Any] | None = None,
     beams: int | None = None,
     encoder: AudioEncoder | None = None,
-    encoder_weights: PathLike | None = None,
+    encoder_weights: PathLike | Sequence[PathLike | None] | None = None,
     text_encoder: PathLike | None = None,
 ) -> "Captioner":
     """Open the built-in model, a folder, or a hub id such as "owner/name". A list is an ensemble.
@@ -85,26 +85,28 @@ def load(
     folder, settings = names[0], checkpoints[0].config.decoding
     if changes:
         settings = settings.updated(changes, "decoding.")
-    [record] = checkpoints[0].config.audio_encoders
-    for name, checkpoint in zip(names, checkpoints, strict=True):
-        [other] = checkpoint.config.audio_encoders
-        if other.fingerprint != record.fingerprint:
-            theirs = f"'{other.name}'" if other.name != record.name else "other weights of it"
+    records, learned = checkpoints[0].config.audio_encoders, checkpoints[0].encoder_weights
+    for name, other in zip(names[1:], checkpoints[1:], strict=True):
+        if _encoder_identity(other) != _encoder_identity(checkpoints[0]):
+            ours, theirs = records[0].name, other.config.audio_encoders[0].name
+            uses = f"'{theirs}'" if theirs != ours else "other weights of it"
             raise SimtlError(
-                f"{folder} uses the encoder '{record.name}', and {name} uses {theirs}: "
+                f"{folder} uses the encoder '{ours}', and {name} uses {uses}: "
                 "give an ensemble models that were trained on the same audio encoder"
             )
-    if encoder is None:
-        weights = record.weights if encoder_weights is None else os.fspath(encoder_weights)
-        opening = partial(load_audio_encoder, record.name, hardware, weights, accelerate)
-        encoder = reopen_encoder(opening, record.fingerprint, folder, weights)
-    elif ready_encoder(encoder, hardware, accelerate).fingerprint != record.fingerprint:
-        raise SimtlError(
-            f"{folder} was trained on '{record.name}' with the fingerprint {record.fingerprint}, "
-            f"and '{encoder.name}' has {encoder.fingerprint}: give the encoder that it knows"
-        )
+    moved: str | list[str | None] | None = None
+    if isinstance(encoder_weights, str | os.PathLike):
+        moved = os.fspath(encoder_weights)
+    elif encoder_weights:
+        moved = [None if path is None else os.fspath(path) for path in encoder_weights]
+    encoder = open_encoder(records, learned, hardware, accelerate, moved, encoder, folder)
     text_weights = None if text_encoder is None else os.fspath(text_encoder)
     return Captioner(checkpoints, encoder, settings, text_weights, accelerate)
+
+
+def _encoder_identity(checkpoint: Checkpoint) -> list[str]:
+    published = [record.fingerprint for record in checkpoint.config.audio_encoders]
+    return [*published, digest(checkpoint.encoder_weights)]
 
 
 class Captioner:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from simtl.checkpoint.config import Config
-from simtl.checkpoint.folder import Checkpoint, assemble
+from simtl.checkpoint.folder import Checkpoint
 from simtl.errors import SimtlError
 
 
@@ -26,13 +26,13 @@ def average_checkpoints(named: Iterable[tuple[str, Checkpoint]]) -> Checkpoint:
         weights, seen = other.weights(), seen | other.seen
         mean = {key: value.lerp(weights[key], 1 / count) for key, value in mean.items()}
     config = replace(first.config, scores={})
-    return Checkpoint(config, assemble(config, mean), first.vocabulary, seen, first.cider)
+    return Checkpoint.of_weights(config, mean, first.vocabulary, seen, first.cider)
 
 
 def _signature(config: Config) -> dict[str, object]:
     encoders = [*config.audio_encoders, config.text_encoder]
     return {
         "shape": (replace(config.model, dropout=0), config.decoder),
-        "encoders": [record and record.fingerprint for record in encoders],
+        "encoders": [record and (record.fingerprint, record.learned) for record in encoders],
         "seed": config.seed,  # the mean of unrelated networks is noise
     }

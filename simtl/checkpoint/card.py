@@ -23,7 +23,10 @@ def model_card(config: Config, parameters: Mapping[str, int] | None = None) -> s
 
     language_model = _language_model(config)
     parts = [
-        ("Audio encoder, frozen", ", ".join(_code(one.name) for one in config.audio_encoders)),
+        *(
+            (f"Audio encoder, {'fine-tuned' if one.learned else 'frozen'}", _source(one.name))
+            for one in config.audio_encoders
+        ),
         (
             "Text encoder, frozen",
             _source(config.text_encoder.name) if config.text_encoder else "none",

@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from simtl.decoding import DecodingConfig
+from simtl.encoders.layers import LayerChoice
 from simtl.model import BartConfig, ModelConfig
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass
@@ -14,7 +15,10 @@ class EncoderRecord:
     name: str
     weights: str | None  # None for the published ones
     width: int
-    fingerprint: str
+    fingerprint: str  # of those weights, even where the model has learned others
+    layer: LayerChoice = None
+    layer_widths: list[int] = field(default_factory=list)  # of the layers side by side in a frame
+    learned: bool = False
 
 
 @dataclass

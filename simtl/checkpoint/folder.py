@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any, Self
 
 import torch
 from tokenizers import Tokenizer
@@ -18,6 +19,7 @@ from simtl.checkpoint.config import FORMAT_VERSION, Config, upgraded_name
 from simtl.checkpoint.pretrained import build_language_model
 from simtl.checkpoint.weights import digest, read_weights, save_weights, saved_digest
 from simtl.data.seen import SEEN_FILES, Seen
+from simtl.encoders import AudioEncoder
 from simtl.errors import SimtlError, some_of
 from simtl.files import protect, save_text
 from simtl.metrics.corpus_cider import CorpusCider
@@ -28,6 +30,7 @@ CONFIG, WEIGHTS, TOKENIZER = "config.json", "model.safetensors", "tokenizer.json
 CARD, NGRAMS = "README.md", "ngrams.safetensors"
 FILES = (CONFIG, WEIGHTS, TOKENIZER, CARD, LICENCE_FILE, NGRAMS, *SEEN_FILES)
 TABLE = "decoder.lm_head.weight"  # BART's embeddings
+ENCODER = "encoder."  # then its number, before each weight of an audio encoder that has learned
 
 
 @dataclass
@@ -37,6 +40,16 @@ class Checkpoint:
     vocabulary: Vocabulary
     seen: Seen = field(default_factory=Seen)
     cider: CorpusCider = field(default_factory=CorpusCider)  # with the training captions' weights
+    encoder_weights: dict[str, Tensor] = field(default_factory=dict)  # those that it has learned
+    learning_encoder: AudioEncoder | None = None  # during training, in their place
+
+    @classmethod
+    def of_weights(cls, config: Config, weights: Mapping[str, Tensor], *rest: Any) -> Self:
+        """Around these very tensors. `rest` are the vocabulary and the fields after it."""
+        learned = {name: w.float() for name, w in weights.items() if name.startswith(ENCODER)}
+        checkpoint = cls(config, assemble(config, weights), *rest)
+        checkpoint.encoder_weights = learned
+        return checkpoint
 
     @cached_property
     def checksum(self) -> str:
@@ -45,7 +58,12 @@ class Checkpoint:
 
     def weights(self) -> dict[str, Tensor]:
         """Those of the trained model: without the twin, and with any LoRA merged in."""
-        return {n: w for n, w in merged_weights(self.model).items() if not n.startswith("twin.")}
+        weights = {n: w for n, w in merged_weights(self.model).items() if not n.startswith("twin.")}
+        weights |= self.encoder_weights
+        for number, part in enumerate(self.learning_encoder.parts if self.learning_encoder else ()):
+            merged = merged_weights(part).items()
+            weights |= {f"{ENCODER}{number}.{name}": w.contiguous() for name, w in merged}
+        return weights
 
     def on_trained_tokens(self) -> tuple[SimTLNet, Vocabulary]:
         """Captions use a tenth of BART's tokens, and scoring the rest is a third of the work."""
@@ -134,9 +152,7 @@ def load_checkpoint(folder: Path) -> Checkpoint:
             raise ValueError(f"part of {WEIGHTS} is blank")
         ngrams = read_weights(folder / NGRAMS) if (folder / NGRAMS).exists() else {}
         cider = CorpusCider(**{name: tensor.numpy() for name, tensor in ngrams.items()})
-        checkpoint = Checkpoint(
-            config, assemble(config, weights), vocabulary, Seen.load(folder), cider
-        )
+        checkpoint = Checkpoint.of_weights(config, weights, vocabulary, Seen.load(folder), cider)
     except SimtlError as error:
         raise SimtlError(f"{folder}: {error}") from error
     except Exception as error:  # tokenizers raises plain Exception
@@ -152,14 +168,15 @@ def load_checkpoint(folder: Path) -> Checkpoint:
 
 
 def build_model(config: Config, decoder: Decoder) -> SimTLNet:
-    audio_width = sum(record.width for record in config.audio_encoders)
+    audio_widths = [record.layer_widths or [record.width] for record in config.audio_encoders]
     text_width = config.text_encoder.width if config.text_encoder else None
-    return SimTLNet(config.model, audio_width, text_width, decoder)
+    return SimTLNet(config.model, audio_widths, text_width, decoder)
 
 
 def assemble(config: Config, weights: Mapping[str, Tensor]) -> SimTLNet:
     """A model in eval mode around these very tensors, with nothing of ours initialised."""
     shape, decoder = config.model, None
+    weights = {name: w for name, w in weights.items() if not name.startswith(ENCODER)}
     if config.decoder:
         language_model = build_language_model(config.decoder["config"])
         decoder = TransformersDecoder(language_model, shape.bart.width, config.vocabulary["size"])

@@ -7,6 +7,7 @@ text features  -> projection -> its twin
 """
 
 import copy
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -16,6 +17,8 @@ from simtl.model.config import ModelConfig
 from simtl.model.decoder import Decoder
 from simtl.model.translator import Translator
 
+Widths = int | Sequence[Sequence[int]]  # one width, or that of each layer of each encoder
+
 
 class Output(NamedTuple):
     logits: Tensor  # (batch, length, vocabulary): of the token that follows each of `tokens`
@@ -23,33 +26,59 @@ class Output(NamedTuple):
     text_state: Tensor | None
 
 
+class LayerMix(nn.Module):
+    """A learned, weighted sum of an encoder's layers. If their widths differ, they stay apart."""
+
+    def __init__(self, widths: Sequence[int]) -> None:
+        super().__init__()
+        self.widths, self.sums = list(widths), len(set(widths)) == 1
+        self.width = widths[0] if self.sums else sum(widths)
+        self.logits = nn.Parameter(torch.zeros(len(widths))) if len(widths) > 1 else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.logits is None:
+            return x
+        shares, layers = self.logits.softmax(0), x.split(self.widths, -1)
+        weighted = [share * layer for share, layer in zip(shares, layers, strict=True)]
+        return torch.stack(weighted).sum(0) if self.sums else torch.cat(weighted, -1)
+
+
 class Projection(nn.Module):
-    """A frozen encoder's features, brought to the model's width and scale."""
+    """Encoders' features, which lie side by side, fused at the model's width and scale."""
 
     centre: Tensor
     spread: Tensor
 
-    def __init__(self, features: int, width: int) -> None:
+    def __init__(self, features: Widths, width: int) -> None:
         super().__init__()
-        self.linear, self.norm = nn.Linear(features, width), nn.LayerNorm(width)
-        self.register_buffer("centre", torch.zeros(features))
-        self.register_buffer("spread", torch.ones(features))
+        self.widths = [[features]] if isinstance(features, int) else features
+        mixes = [LayerMix(layers) for layers in self.widths]
+        self.mixes, self.linear = (
+            nn.ModuleList(mixes),
+            nn.Linear(sum(m.width for m in mixes), width),
+        )
+        self.norm = nn.LayerNorm(width)
+        self.register_buffer("centre", torch.zeros(sum(map(sum, self.widths))))
+        self.register_buffer("spread", torch.ones_like(self.centre))
 
     def calibrate(self, sample: Tensor) -> None:
         """Standardise by training features, lest what all clips share drown what differs."""
         variance, mean = torch.var_mean(sample.flatten(0, -2), 0, correction=0)
+        layers = variance.split([width for layers in self.widths for width in layers])
         self.centre.copy_(mean)
-        self.spread.copy_((variance + variance.mean() + 1e-12).sqrt())  # quiet features stay quiet
+        # Within a layer, quiet features stay quiet.
+        self.spread.copy_(torch.cat([layer + layer.mean() + 1e-12 for layer in layers]).sqrt())
 
     def forward(self, features: Tensor) -> Tensor:
-        x = (features - self.centre) / self.spread
+        encoders = ((features - self.centre) / self.spread).split([*map(sum, self.widths)], -1)
+        x = torch.cat([mix(layers) for mix, layers in zip(self.mixes, encoders, strict=True)], -1)
         y: Tensor = self.norm(self.linear(x).type_as(x))  # under autocast, residuals stay in fp32
         return y
 
 
 class SimTLNet(nn.Module):
     def __init__(
-        self, config: ModelConfig, audio_width: int, text_width: int | None, decoder: Decoder
+        self, config: ModelConfig, audio_width: Widths, text_width: int | None, decoder: Decoder
     ) -> None:
         super().__init__()
         self.config, width = config, config.bart.width

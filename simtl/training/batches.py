@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,7 +11,9 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from simtl.encoders import FeatureCache, Frames, NotCached, TextCache, resample_steps
+from simtl.audio import Samples
+from simtl.audio.clips import read_clip
+from simtl.encoders import AudioEncoder, FeatureCache, Frames, NotCached, TextCache, resample_steps
 from simtl.errors import SimtlError
 from simtl.manifest import Clip
 from simtl.model import IGNORE, Vocabulary
@@ -33,6 +36,8 @@ class Batch(NamedTuple):
     token_weight: float  # of a token in the mean over an optimiser step
     weight: float = 1.0  # of this batch in that step
     clips: tuple[int, ...] = ()  # each row's place in `Batches.clips`
+    waves: Sequence[Tensor] = ()  # where `audio` is yet to be encoded: each row's samples,
+    seeds: Sequence[int | None] = ()  # and the seed of its SpecAugment
 
     def to(self, device: torch.device | str) -> "Batch":
         moved = (v.to(device, non_blocking=True) if isinstance(v, Tensor) else v for v in self)
@@ -70,6 +75,10 @@ class Batches(Dataset[Batch | None]):
                 "a batch has fewer rows than there are devices: raise train.batch_size"
             )
         self.views = settings.data.views if audio.encoder.augments else 0
+        self.fresh_views = settings.data.fresh_views and audio.encoder.augments
+        self.read_samples: Callable[[Clip], Samples] | None = None  # where no cache can serve
+        if self.fresh_views or settings.encoder_learns:
+            self.read_samples = audio.encoder.read
         numbers = len(clips) * max(1, self.views) * audio.encoder.width
         numbers += len(self.rows) * text.encoder.width if text else 0
         self.fit_in_memory = 4 * numbers * settings.model.steps <= IN_MEMORY_BYTES
@@ -82,36 +91,45 @@ class Batches(Dataset[Batch | None]):
         default only a GPU has workers."""
         on_gpu, workers = device.type == "cuda", self.settings.train.workers
         if workers is None:
-            workers = GPU_WORKERS if on_gpu and not self.fit_in_memory else 0
-        if self.settings.data.fresh_views:  # the encoder stays in this process
-            workers = 0
+            workers = GPU_WORKERS if on_gpu and (self.read_samples or not self.fit_in_memory) else 0
+        assert self.caches
+        encoder, steps = self.caches[0].encoder, self.settings.model.steps
+        if self.read_samples and type(encoder).read is not AudioEncoder.read:
+            workers = 0  # they hold no encoder, so they could not read as it does
         numbers = range(first, end)
         source = self._for_workers() if workers else self
         loader = DataLoader(source, None, sampler=numbers, num_workers=workers, pin_memory=on_gpu)
-        for number, batch in zip(numbers, loader, strict=True):
-            yield (batch or self.batch(number)).to(device)
+        for number, loaded in zip(numbers, loader, strict=True):
+            batch = loaded or self.batch(number)
+            if batch.waves and not self.settings.encoder_learns:
+                frames = encoder.encode_batch([wave.numpy() for wave in batch.waves], batch.seeds)
+                audio = torch.stack([resample_steps(each.values, steps) for each in frames])
+                batch = batch._replace(audio=audio, waves=(), seeds=())
+            yield batch.to(device)
 
     def __getitem__(self, number: int) -> Batch | None:
         try:
             return self.batch(number)
-        except NotCached:  # a worker cannot encode it again, so the main process will
+        except (NotCached, SimtlError):  # the main process will encode it again, or say why not
             return None
 
     def batch(self, number: int) -> Batch:
         (epoch, index), plan = divmod(number, self.per_epoch), self.settings.train
         order, first = self._shuffled(epoch), index - index % plan.accumulate
         rows, step = order[index], order[first : first + plan.accumulate]
-        own = rows[self.rank :: plan.processes]
+        share = rows[self.rank :: plan.processes]
         clips, captions = (np.array([self.rows[row][i] for row in rows]) for i in (0, 1))
         captions = np.unique(captions, return_inverse=True)[1]
         return Batch(
-            *self.features(own, epoch),
-            *teacher_forcing([self.tokens(row) for row in own], self.vocabulary.prompt),
+            torch.empty(0) if self.read_samples else self._audio(share, epoch),
+            self._text(share),
+            *teacher_forcing([self.tokens(row) for row in share], self.vocabulary.prompt),
             torch.arange(self.rank, len(rows), plan.processes),
             torch.from_numpy((clips[:, None] == clips) | (captions[:, None] == captions)),
             plan.processes / sum(len(self.tokens(row)) for rows in step for row in rows),
             1 / len(step),
-            tuple(self.rows[row][0] for row in own),
+            tuple(self.rows[row][0] for row in share),
+            *self._waves(share, epoch),
         )
 
     def ends_a_step(self, done: int) -> bool:
@@ -124,31 +142,33 @@ class Batches(Dataset[Batch | None]):
             self._tokens[caption] = self.vocabulary.encode(caption)
         return self._tokens[caption]
 
-    def features(self, rows: Sequence[int], epoch: int) -> tuple[Tensor, Tensor | None]:
-        audio, read_text = torch.stack(self._audio(rows, epoch)), self.read_text
-        if read_text is None:
-            return audio, None
-        captions = (self.rows[row][1] for row in rows)
-        return audio, torch.stack([self._resampled(read_text, caption) for caption in captions])
-
     def sample(self) -> tuple[Tensor, Tensor | None]:
         """Features from all over the training set."""
-        return self.features(range(0, len(self.rows), -(-len(self.rows) // CALIBRATION_ROWS)), 0)
+        rows = range(0, len(self.rows), -(-len(self.rows) // CALIBRATION_ROWS))
+        return self._audio(rows, 0), self._text(rows)
 
-    def _audio(self, rows: Sequence[int], epoch: int) -> list[Tensor]:
-        clips = [self.clips[self.rows[row][0]] for row in rows]
-        if self.settings.data.fresh_views and self.caches:
-            encoder = self.caches[0].encoder
-            seeds = [(self.settings.seed << 64) + epoch * len(self.rows) + row for row in rows]
-            encoded = encoder.encode_batch([encoder.read(clip) for clip in clips], seeds)
-            return [resample_steps(frames.values, self.settings.model.steps) for frames in encoded]
-        views = (1 + (row + epoch) % self.views if self.views else 0 for row in rows)
-        return [self._resampled(self.read_audio, *key) for key in zip(clips, views, strict=True)]
+    def _audio(self, rows: Sequence[int], epoch: int) -> Tensor:
+        count = 0 if self.read_samples else self.views  # then only the clean view is cached
+        views = (1 + (row + epoch) % count if count else 0 for row in rows)
+        keys = zip((self.clips[self.rows[row][0]] for row in rows), views, strict=True)
+        return torch.stack([self._resampled(self.read_audio, *key) for key in keys])
+
+    def _text(self, rows: Sequence[int]) -> Tensor | None:
+        if (read := self.read_text) is None:
+            return None
+        return torch.stack([self._resampled(read, self.rows[row][1]) for row in rows])
+
+    def _waves(self, rows: Sequence[int], epoch: int) -> tuple[list[Tensor], list[int | None]]:
+        if (read := self.read_samples) is None:
+            return [], []
+        first = (self.settings.seed << 64) + epoch * len(self.rows)
+        waves = [torch.tensor(read(self.clips[self.rows[row][0]])) for row in rows]
+        return waves, [first + row if self.views or self.fresh_views else None for row in rows]
 
     def _resampled(self, read: Callable[..., Frames | Tensor], *key: object) -> Tensor:
         if (steps := self._features.get(key)) is None:
-            found = read(*key)
-            values = found.values if isinstance(found, Frames) else found
+            cached = read(*key)
+            values = cached.values if isinstance(cached, Frames) else cached
             steps = resample_steps(values, self.settings.model.steps)
             if self.fit_in_memory:
                 self._features[key] = steps
@@ -165,5 +185,7 @@ class Batches(Dataset[Batch | None]):
         assert self.caches
         light, (audio, text) = copy.copy(self), self.caches
         light.read_audio, light.read_text = audio.reader(), text.reader() if text else None
+        if self.read_samples:
+            light.read_samples = partial(read_clip, rate=audio.encoder.sample_rate)
         light.caches, light.fit_in_memory, light._features = None, False, {}
         return light

@@ -108,6 +108,7 @@ def make_optimiser(step: Step, plan: TrainSettings, pretrained: bool = False) ->
         "projections": plan.projection_lr,
         "translator": plan.translator_lr,
         "decoder": plan.pretrained_lr if pretrained else None,
+        "encoder": plan.encoder_lr,
         "other": None,
     }
     prefixes = {
@@ -119,6 +120,7 @@ def make_optimiser(step: Step, plan: TrainSettings, pretrained: bool = False) ->
         ),
         "translator": ("translator.", "twin."),
         "decoder": ("decoder.",),
+        "encoder": ("encoder.",),
         "other": ("",),
     }
     members: dict[str, list[Tensor]] = {}

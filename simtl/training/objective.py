@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from simtl.encoders import AudioEncoder, resample_steps
 from simtl.hardware import Hardware
 from simtl.model import IGNORE, Output, SimTLNet, caption_loss, contrastive_loss
 from simtl.training.batches import Batch
@@ -16,7 +17,9 @@ class Objective(nn.Module):
         super().__init__()
         self.model, self.settings, self.hardware = model, settings, hardware
         # Picking out the real tokens gives shapes that vary, and makes a GPU's host wait.
-        self.skip_padding = hardware.device.type == "cpu" and not settings.compile
+        self.skip_padding = (
+            hardware.device.type == "cpu" and settings.accelerate and not settings.compile
+        )
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """The loss and its parts. Summed over a step's batches and averaged over the processes,
@@ -56,8 +59,20 @@ class Step(nn.Module):
     def __init__(self, model: SimTLNet, objective: Objective) -> None:
         super().__init__()
         self.model, self.objective = model, objective
+        self.encoder: AudioEncoder | None = None  # one that learns
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
+        audio, settings = batch.audio, self.objective.settings
+        if self.encoder is not None:
+            frames = self.encoder.learn([wave.numpy() for wave in batch.waves], batch.seeds)
+            audio = torch.stack([resample_steps(each, self.model.config.steps) for each in frames])
+        if settings.mixup:
+            audio = mixup(audio, settings.mixup)
+        if settings.feature_masks:
+            audio = mask_stripes(audio, settings.feature_masks, self.model.audio_projection.centre)
+        return self.losses(batch._replace(audio=audio))
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
         losses: dict[str, Tensor] = self.objective(batch)
         return losses
 
@@ -71,3 +86,22 @@ class Step(nn.Module):
         """The trainable parameters, named alike. A tied one comes once."""
         parameters = self.named_parameters()
         return {name.removeprefix("model."): p for name, p in parameters if p.requires_grad}
+
+
+def mixup(audio: Tensor, concentration: float) -> Tensor:
+    """Each row keeps its caption, so it keeps the greater share. Batches are already shuffled."""
+    shares = torch.distributions.Beta(concentration, concentration).sample((len(audio), 1, 1))
+    lesser = shares.minimum(1 - shares).to(audio.device, non_blocking=True)
+    return audio.lerp(audio.roll(1, 0), lesser)
+
+
+def mask_stripes(audio: Tensor, share: float, fill: Tensor) -> Tensor:
+    """SpecAugment on features: in each row, a run of steps and a run of features become `fill`."""
+
+    def stripe(length: int) -> Tensor:
+        width = share * length * torch.rand(len(audio), 1)
+        start, places = (length - width) * torch.rand_like(width), torch.arange(length) + 0.5
+        return ((start <= places) & (places < start + width)).to(audio.device, non_blocking=True)
+
+    masked = stripe(audio.shape[1])[:, :, None] | stripe(audio.shape[2])[:, None]
+    return torch.where(masked, fill, audio)

@@ -79,7 +79,7 @@ class Processes:
         if self.launcher:
             strategy = DDPStrategy(
                 parallel_devices=[device] * plan.devices,
-                find_unused_parameters=bool(self.settings.decoder),
+                find_unused_parameters=bool(self.settings.decoder) or self.settings.encoder_learns,
             )
         cluster: Any = {
             "torchrun": environments.TorchElasticEnvironment,

@@ -58,7 +58,7 @@ def inherit(values: dict[str, Any], given: Collection[str]) -> dict[str, Any]:
         )
 
     if "encoder" in given and values["encoder"] != inherited["encoder"]:
-        del inherited["encoder_weights"]
+        del inherited["encoder_weights"], inherited["encoder_layer"]
     if parent.model.bart.width < BartConfig.width:
         inherited = read_yaml(SHIPPED / "experiment" / "adapt.yaml") | inherited
     return values | {name: value for name, value in inherited.items() if name not in given}
@@ -122,9 +122,9 @@ def _absolute(sources: Any, setting: str = "") -> Any:
 
 def _settings_of(config: Config) -> dict[str, Any]:
     values = flatten({"model": config.model.flat(), "decoding": config.decoding.flat()})
-    names, weights = zip(*((e.name, e.weights) for e in config.audio_encoders), strict=True)
-    values["encoder"], values["encoder_weights"] = (
-        list(column) if len(column) > 1 else column[0] for column in (names, weights)
+    columns = zip(*((e.name, e.weights, e.layer) for e in config.audio_encoders), strict=True)
+    values["encoder"], values["encoder_weights"], values["encoder_layer"] = (
+        list(column) if len(column) > 1 else column[0] for column in columns
     )
     if config.text_encoder:
         values["text_encoder"] = config.text_encoder.name

@@ -1,8 +1,10 @@
 """A whole run: from settings to a trained and scored model."""
 
+import copy
 import gc
 import io
 import math
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, redirect_stderr
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,7 +15,14 @@ import torch
 from torch import nn
 
 from simtl.captioning import Captioner
-from simtl.checkpoint import Checkpoint, load_checkpoint, open_checkpoint, save_checkpoint
+from simtl.checkpoint import (
+    Checkpoint,
+    EncoderRecord,
+    load_checkpoint,
+    open_checkpoint,
+    save_checkpoint,
+)
+from simtl.checkpoint.encoders import open_encoder, with_learned
 from simtl.data.seen import Seen
 from simtl.encoders import (
     AudioEncoder,
@@ -42,7 +51,13 @@ from simtl.training.run_folder import RunFolder
 from simtl.training.self_critical import SelfCritical
 from simtl.training.settings import Settings
 from simtl.training.sharing import share_out
-from simtl.training.starting import require_same_encoders, starting_point, with_lora
+from simtl.training.starting import (
+    encoder_records,
+    require_same_encoders,
+    starting_point,
+    unfreeze,
+    with_lora,
+)
 from simtl.training.state import State
 from simtl.training.validation import Validation
 
@@ -65,6 +80,8 @@ class Inputs(NamedTuple):
     corpus: Corpus
     audio: FeatureCache
     text: TextCache | None
+    records: list[EncoderRecord]
+    reopen: Callable[[Checkpoint, bool], AudioEncoder]  # with its learned weights; accelerated?
 
 
 def train(
@@ -99,14 +116,16 @@ def train(
 
     checkpoint = load_checkpoint(folder.model)
     corpus, decoding = inputs.corpus, inputs.settings.decoding
-    captioner = Captioner(checkpoint, inputs.audio.encoder, decoding, accelerate=plan.accelerate)
+    learned = bool(checkpoint.encoder_weights)
+    encoder = inputs.reopen(checkpoint, plan.accelerate) if learned else inputs.audio.encoder
+    captioner = Captioner(checkpoint, encoder, decoding, accelerate=plan.accelerate)
     clips, report = [clip for clip in corpus.test if clip.captions and settings.score_test], None
     if is_rank_zero and len(captioner.encoder.missing(clips)) < len(clips):
         report = score_clips(captioner, clips)
         with folder.explaining_a_full_disk():
             folder.save_results(report, checkpoint.checksum, overwrite)
-            as_saved = decoding == checkpoint.config.decoding and not report.scores.warnings
-            if as_saved and not was_finished:
+            whole = len(report.clips) == report.listed and not report.scores.warnings
+            if whole and decoding == checkpoint.config.decoding and not was_finished:
                 # The run's last save. Nothing changes the model's folder afterwards.
                 checkpoint.config.scores["test"] = report.scores.corpus
                 save_checkpoint(checkpoint, folder.model)
@@ -117,7 +136,7 @@ def train(
 def _require_packages(settings: Settings) -> None:
     if settings.logger == "wandb":
         require_extra("wandb", "wandb")
-    if settings.lora.rank:
+    if settings.lora.rank or settings.lora.encoder_rank:
         require_extra("lora", "peft")
     if settings.train.metric != "loss":
         runnable([settings.train.metric])
@@ -169,18 +188,24 @@ def _inputs(
     with processes.first_on_each_machine() if processes else nullcontext():  # it downloads
         parent = open_checkpoint(settings.init) if settings.init else None
         sources, fast = read_sources(settings.data), settings.train.accelerate
-        if encoder is None:
-            encoder = load_audio_encoder(settings.encoder, hardware, settings.audio_weights, fast)
-        audio, text = FeatureCache(ready_encoder(encoder, hardware, fast)), None
+        audio, records = _frozen_encoder(settings, hardware, encoder, parent)
+        text = None
         if settings.model.text_branch:
             text = TextCache(load_text_encoder(settings.text_encoder, hardware, fast))
     if parent:  # before any audio is encoded
-        require_same_encoders(parent, audio.encoder, text.encoder if text else None, settings)
+        require_same_encoders(parent.config, records, text.encoder if text else None, settings)
+        if parent.encoder_weights:
+            audio = with_learned(audio, parent.encoder_weights, fast)
+
+    def reopen(checkpoint: Checkpoint, accelerate: bool) -> AudioEncoder:
+        weights, instance = checkpoint.encoder_weights, copy.deepcopy(encoder)
+        return open_encoder(records, weights, hardware, accelerate, instance=instance)
+
     count = settings.train.processes
     note(f"device: {hardware}" + (f", the first of {count} processes" if count > 1 else ""))
-    corpus = build_corpus(
-        sources, settings.data, audio, parent.seen if parent else Seen(), processes
-    )
+    cache, seen = FeatureCache(audio), parent.seen if parent else Seen()
+    data = replace(settings.data, views=0) if settings.encoder_learns else settings.data
+    corpus = build_corpus(sources, data, cache, seen, processes)
     captions = [caption for clip in corpus.train for caption in clip.captions]
     note(
         f"clips: {len(corpus.train):,} to train on, with {len(captions):,} captions; "
@@ -193,15 +218,34 @@ def _inputs(
         words = sorted(len(caption.split()) for caption in captions)[int(quantile * len(captions))]
         least = min(max(words, settings.decoding.min_tokens), settings.decoding.max_tokens)
         settings = settings.updated({"decoding.min_tokens": least})
-    return Inputs(settings, parent, corpus, audio, text)
+    return Inputs(settings, parent, corpus, cache, text, records, reopen)
+
+
+def _frozen_encoder(
+    settings: Settings, hardware: Hardware, instance: AudioEncoder | None, parent: Checkpoint | None
+) -> tuple[AudioEncoder, list[EncoderRecord]]:
+    """With its published weights. It fills the cache, and an encoder that learns is another."""
+    inherits = bool(parent and parent.encoder_weights)
+    fast = settings.train.accelerate and not inherits
+    if instance is None:
+        weights, layer = settings.audio_weights, settings.encoder_layer
+        encoder = load_audio_encoder(settings.encoder, hardware, weights, fast, layer)
+    elif settings.audio_weights or settings.encoder_layer is not None:
+        raise SimtlError("an encoder's instance is complete: leave out its weights and layer")
+    else:
+        changes = inherits or settings.encoder_learns
+        encoder = ready_encoder(copy.deepcopy(instance) if changes else instance, hardware, fast)
+    if not (settings.encoder_learns or inherits):
+        encoder.check_frozen()
+    return encoder, encoder_records(settings, encoder)
 
 
 def _train_stages(
     inputs: Inputs, folder: RunFolder, processes: Processes, objective: type[Objective]
 ) -> None:
     """Cross-entropy, and then self-critical training if it is asked for."""
-    settings, parent, corpus, audio, text = inputs
-    start = starting_point(settings, corpus, audio.encoder, text.encoder if text else None, parent)
+    settings, parent, corpus, audio, text, records, reopen = inputs
+    start = starting_point(settings, corpus, records, text.encoder if text else None, parent)
     batches = Batches(corpus.train, audio, text, start.vocabulary, settings, processes.rank)
     validation = Validation(corpus.val, audio, processes)
     if not parent:
@@ -212,6 +256,12 @@ def _train_stages(
         step = _step(
             with_lora(checkpoint, settings), objective, batches, processes.hardware, critical
         )
+        if settings.encoder_learns:
+            step.encoder = checkpoint.learning_encoder = unfreeze(
+                reopen(checkpoint, False), settings
+            )
+            if not any(parameter.requires_grad for parameter in step.encoder.parameters()):
+                raise SimtlError(f"the encoder '{step.encoder.name}' has no weights that can learn")
         fit(checkpoint, step, batches, validation, folder, processes, saved)
 
     stage(start, folder.load_state())
@@ -244,7 +294,7 @@ def _step(
     if plan.accelerate:
         accelerate(model)
     if plan.compile and not self_critical:
-        first = batches.batch(0).to(hardware.device)
+        first = next(batches.load(0, 1, hardware.device))
         longest = max(len(batches.tokens(row)) for row in range(len(batches.rows)))
         rows = math.ceil(len(first.related) / plan.processes)
         length = len(batches.vocabulary.prompt) - 1 + longest

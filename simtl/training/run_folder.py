@@ -28,7 +28,7 @@ from simtl.metrics import METRICS
 from simtl.progress import note
 from simtl.settings import flatten
 from simtl.training.objective import Objective
-from simtl.training.provenance import describe_objective, same_objective, source_code, versions
+from simtl.training.provenance import describe_objective, is_edited, source_code, versions
 from simtl.training.resolving import absolute_paths, recorded_settings
 from simtl.training.settings import Settings
 from simtl.training.state import Progress, State, upgraded
@@ -92,7 +92,10 @@ class RunFolder:
             )
         if not self._has_saved:  # an attempt that saved nothing may be replaced
             return
-        if not same_objective(then := record.get("objective", self.objective), self.objective):
+        then = record.get("objective", self.objective)
+        if then["name"] != self.objective["name"] or (
+            self.finished and is_edited(then, self.objective)
+        ):
             version = "another version of " * (then["name"] == self.objective["name"])
             raise SimtlError(
                 f"{self.path} was trained with {version}the objective {then['name']}: "
@@ -186,6 +189,9 @@ class RunFolder:
             if self.finished:
                 return
             record["resumed_with"] = source_code()
+            if is_edited(then := record.get("objective", self.objective), self.objective):
+                note(f"{then['name']} has changed, and the run goes on with it as it is now")
+                record.setdefault("earlier_objectives", []).append(then)
             if self.predictions.exists():
                 record.setdefault("scored", "an earlier model")
             # Release 0.3.0 could leave its copy unfinished.

@@ -35,8 +35,8 @@ class SelfCritical(Step):
         self.references = [[caption + END for caption in clip.captions] for clip in batches.clips]
         self.cider = CorpusCider.of(self.references)
 
-    def forward(self, batch: Batch) -> dict[str, Tensor]:
-        losses = super().forward(batch)
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        losses = super().losses(batch)
         self.model.eval()  # samples and their probabilities come from one model, without dropout
         policy_loss, reward = self._policy_loss(batch)
         self.model.train()

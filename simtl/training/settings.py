@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from simtl.decoding import DecodingConfig
+from simtl.encoders.layers import LayerChoice
 from simtl.hardware import DEVICE, DEVICES
 from simtl.metrics import METRICS, metric_name
 from simtl.model import ModelConfig
@@ -54,6 +55,9 @@ class TrainSettings(Checked):
     pretrained_lr: float | None = setting(
         None, "A pretrained decoder's own learning rate, unless it has LoRA.", TINY, 1
     )
+    encoder_lr: float | None = setting(
+        None, "Fine-tune the audio encoder, or train its LoRA, at this learning rate.", TINY, 1
+    )
     cycle_epochs: float | None = setting(
         4.0,
         "The length of the learning rate's cycles; null for one decay that ends with training.",
@@ -64,6 +68,15 @@ class TrainSettings(Checked):
     weight_decay: float = setting(0.01, "AdamW's weight decay.", 0, 1000)
     clip: float = setting(1.0, "The gradient's norm is clipped to this.", TINY, math.inf)
     label_smoothing: float = setting(0.1, "Label smoothing of the caption loss.", 0, 1)
+    mixup: float = setting(
+        0.0,
+        "Mix a lesser share of another clip's features in, drawn from Beta(this, this).",
+        0,
+        100,
+    )
+    feature_masks: float = setting(
+        0.0, "Mask a stripe of steps and one of features, each of up to this share.", 0, 0.9
+    )
     alpha: float = setting(0.95, "The audio branch's share in the twins' merge.", 0, 1)
     beta: float = setting(0.5, "The caption loss's share; the rest is contrastive.", 0, 1)
     temperature: float = setting(0.07, "The contrastive loss's temperature.", TINY, 1000)
@@ -108,6 +121,7 @@ class TrainSettings(Checked):
 @dataclass
 class LoraSettings(Checked):
     rank: int = setting(0, "Freeze the decoder and train adapters of this rank; 0 is off.", 0, 1024)
+    encoder_rank: int = setting(0, "Adapt the audio encoder with this rank; 0 is off.", 0, 1024)
     alpha: int = setting(16, "The adapters' output is scaled by alpha / rank.", 1, 4096)
     modules: list[str] = setting(
         ["q_proj", "v_proj", "q", "v", "c_attn", "query_key_value"], "The layers that get adapters."
@@ -128,8 +142,15 @@ class ScstSettings(Checked):
 class Settings(Checked):
     out: str = setting("checkpoints/run", "The run's folder.")
     seed: int = setting(0, "Seeds the weights, the batches and dropout.", 0, 2**31)
-    encoder: str = setting("htsat", "The frozen audio encoder.")
-    encoder_weights: str | None = setting(None, "Its weights, if not the published ones.")
+    encoder: str | list[str] = setting(
+        "htsat", "The audio encoder: a name, a hub id or a folder. Those of a list are fused."
+    )
+    encoder_weights: str | list[str | None] | None = setting(
+        None, "Its weights, if not the published ones. A list has null for those."
+    )
+    encoder_layer: LayerChoice | list[LayerChoice] = setting(
+        None, "One of its layers, or `mix` for a learned mix of all. A list has one for each."
+    )
     text_encoder: str = setting("instructor", "The frozen text encoder: a hub id or a folder.")
     bart: str | None = setting(
         "facebook/bart-base", "A pretrained BART, or null for a new one shaped by `model.bart`."
@@ -154,8 +175,12 @@ class Settings(Checked):
     decoding: DecodingConfig = field(default_factory=DecodingConfig)
 
     @property
-    def audio_weights(self) -> str | None:
+    def audio_weights(self) -> str | list[str | None] | None:
         return self.data.labels or self.encoder_weights
+
+    @property
+    def encoder_learns(self) -> bool:
+        return bool(self.train.encoder_lr or self.lora.encoder_rank)
 
     def check(self) -> None:
         super().check()
@@ -170,5 +195,7 @@ class Settings(Checked):
             raise InvalidSetting("lora.rank would freeze a BART that is not trained: set decoder")
         if self.decoding.rerank and not self.model.text_branch:
             raise InvalidSetting("decoding.rerank needs a text branch: set model.text_branch=true")
+        if self.encoder_learns and self.train.compile:
+            raise InvalidSetting("train.compile needs a frozen encoder: leave it out")
         if self.data.labels and self.encoder != "audioset-labels":
             raise InvalidSetting("data.labels is read by encoder=audioset-labels: add that")

@@ -1,11 +1,17 @@
 """The model as training finds it: new, on a pretrained decoder, or from another run."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
 import torch
 
 from simtl.checkpoint import Checkpoint, Config, EncoderRecord
+from simtl.checkpoint.encoders import records_of
 from simtl.checkpoint.folder import TABLE, assemble, build_model
 from simtl.checkpoint.pretrained import bart_shape, load_bart, load_decoder
 from simtl.encoders import AudioEncoder, TextEncoder
+from simtl.encoders.registry import listed
 from simtl.errors import SimtlError
 from simtl.metrics.corpus_cider import CorpusCider
 from simtl.model import Bart, Decoder, SimTLNet, Vocabulary
@@ -15,35 +21,62 @@ from simtl.training.resolving import absolute_source
 from simtl.training.settings import Settings
 
 
+def encoder_records(settings: Settings, encoder: AudioEncoder) -> list[EncoderRecord]:
+    weights = settings.audio_weights or [None] * len(encoder.parts)
+    sources = listed(weights) if isinstance(weights, str) else weights
+    return records_of(encoder, [absolute_source(s) if s and s != "null" else None for s in sources])
+
+
 def require_same_encoders(
-    parent: Checkpoint, audio: AudioEncoder, text: TextEncoder | None, settings: Settings
+    parent: Config, audio: list[EncoderRecord], text: TextEncoder | None, settings: Settings
 ) -> None:
-    pairs = (parent.config.audio_encoders[0], audio), (parent.config.text_encoder, text)
-    for theirs, ours in pairs:
-        if theirs and ours and theirs.fingerprint != ours.fingerprint:
-            other = "other weights of it" if theirs.name == ours.name else f"'{ours.name}'"
+    sides: list[tuple[Sequence[Any], Sequence[Any]]] = [(parent.audio_encoders, audio)]
+    if parent.text_encoder and text:
+        sides.append(([parent.text_encoder], [text]))
+    for pair in sides:
+        if len({tuple(each.fingerprint for each in side) for side in pair}) > 1:
+            theirs, ours = (" and ".join(f"'{each.name}'" for each in side) for side in pair)
             raise SimtlError(
-                f"init={settings.init} was trained on the encoder '{theirs.name}', not {other}: "
+                f"init={settings.init} was trained on the encoder {theirs}, not "
+                f"{'other weights or layers of it' if theirs == ours else ours}: "
                 "leave out the settings that change it"
             )
+
+
+def unfreeze(encoder: AudioEncoder, settings: Settings) -> AudioEncoder:
+    """All of its weights or, with `lora.encoder_rank`, adapters on them."""
+    if not (rank := settings.lora.encoder_rank):
+        return encoder.requires_grad_(True)
+    from peft import LoraConfig, inject_adapter_in_model
+
+    torch.manual_seed(settings.seed)
+    for part in (part for part in encoder.parts if part.lora_targets):
+        config = LoraConfig(
+            r=rank, lora_alpha=settings.lora.alpha, target_modules=part.lora_targets
+        )
+        inject_adapter_in_model(config, part)
+        for name, parameter in part.named_parameters():  # those that its class left learnable
+            if name.replace(".base_layer", "") in part.unfrozen:
+                parameter.requires_grad_(True)
+    return encoder
 
 
 def starting_point(
     settings: Settings,
     corpus: Corpus,
-    audio: AudioEncoder,
+    audio: list[EncoderRecord],
     text: TextEncoder | None,
     parent: Checkpoint | None,
 ) -> Checkpoint:
     torch.manual_seed(settings.seed)
     captions = [caption for clip in corpus.train for caption in clip.captions]
-    weights = settings.audio_weights and absolute_source(settings.audio_weights)
+    learned = parent.encoder_weights if parent else {}
     text_record = None
     if text:
         text_record = EncoderRecord(absolute_source(text.name), None, text.width, text.fingerprint)
     config = Config(
         settings.model,
-        [EncoderRecord(audio.name, weights, audio.width, audio.fingerprint)],
+        [replace(record, learned=settings.encoder_learns or bool(learned)) for record in audio],
         text_record,
         {"bart": None, "trained": None},
         settings.decoding,
@@ -66,7 +99,7 @@ def starting_point(
         "end": vocabulary.end,
     }
     cider = CorpusCider.of([clip.captions for clip in corpus.train])
-    return Checkpoint(config, model, vocabulary, corpus.seen, cider)
+    return Checkpoint(config, model, vocabulary, corpus.seen, cider, learned)
 
 
 def with_lora(checkpoint: Checkpoint, settings: Settings) -> Checkpoint:

@@ -8,7 +8,7 @@ import torch
 from simtl.captioning.generator import Generator
 from simtl.checkpoint import Checkpoint
 from simtl.decoding import ends_abruptly
-from simtl.encoders import FeatureCache, Frames, resample_steps
+from simtl.encoders import AudioEncoder, FeatureCache, Frames, resample_steps
 from simtl.manifest import Clip
 from simtl.metrics import NGRAM_METRICS, evaluate
 from simtl.model import IGNORE, caption_loss
@@ -33,7 +33,7 @@ class Validation:
         share, captions, losses = clips[processes.rank :: processes.count], [], []
         for start in range(0, len(share), generator.batch_size):
             batch = share[start : start + generator.batch_size]
-            frames = [self.cache.get(clip) for clip in batch]
+            frames = self._frames(batch, checkpoint.learning_encoder)
             captions += [ranked[0][0] for ranked in generator.generate(frames)]
             losses.append(self._loss(checkpoint, frames, batch))
         checkpoint.model.train()
@@ -48,6 +48,11 @@ class Validation:
             "broken_endings": sum(map(ends_abruptly, captions)),
         }
         return scores, [f"{c.name}: {text}" for c, text in zip(clips, captions, strict=True)]
+
+    def _frames(self, clips: Sequence[Clip], learning: AudioEncoder | None) -> list[Frames]:
+        if learning is None:
+            return [self.cache.get(clip) for clip in clips]
+        return learning.encode_batch([learning.read(clip) for clip in clips], [None] * len(clips))
 
     @torch.inference_mode()
     def _loss(

@@ -111,7 +111,7 @@ class Bands(AudioEncoder):
 
     def __init__(self):
         super().__init__()
-        self.gain, self.dropout = torch.nn.Parameter(torch.ones(8)), torch.nn.Dropout(0.5)
+        self.gain, self.dropout = torch.nn.Parameter(torch.ones(8), False), torch.nn.Dropout(0.5)
 
     def forward(self, waves, augment):
         spectra = torch.fft.rfft(waves.unfold(1, 1600, 1600)).abs()[..., :800]

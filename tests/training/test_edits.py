@@ -128,9 +128,11 @@ def test_an_objective_may_not_add_parameters_that_no_saved_model_could_hold(run)
 
 
 def scaled(weight):
+    weights = {"loss": weight}
+
     class Scaled(Objective):
         def losses(self, *arguments):
-            return {"loss": weight * super().losses(*arguments)["loss"]}
+            return {"loss": weights["loss"] * super().losses(*arguments)["loss"]}
 
     return Scaled
 

@@ -152,7 +152,8 @@ def _in_effect(settings: Settings) -> dict[str, Any]:
         ("model.pooling", "train.momentum"): twins,
         ("train.alpha",): twins and train.momentum,
         ("train.pretrained_lr",): (settings.bart or settings.decoder) and not settings.lora.rank,
-        ("lora.",): settings.lora.rank,
+        ("lora.modules",): settings.lora.rank,
+        ("lora.alpha",): settings.lora.rank or settings.lora.encoder_rank,
         ("scst.",): settings.scst.epochs,
         ("decoding.temperature", "decoding.top_k", "decoding.seed"): settings.decoding.samples,
     }
