@@ -171,8 +171,8 @@ class Bart(Decoder):
             return logits
         packing = Unpadded(keep)
         states, kept = self.decode(tokens, self.start(memory), packing)[0], packing.places[keep]
-        logits = self.lm_head(states.index_select(0, rounded_up(kept)))
-        return logits[: len(kept)]
+        logits = self.lm_head(states.index_select(0, rounded_up(kept)))[: len(kept)]
+        return logits
 
     def start(self, memory: Tensor) -> BartCache:
         encoded = self.encoder(memory)

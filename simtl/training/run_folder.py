@@ -72,7 +72,7 @@ class RunFolder:
     def learning_settings(self, settings: Settings | None = None) -> dict[str, Any]:
         """The settings that decide what is learned."""
         settings = settings or self.settings
-        ignored = LOCATIONS + IGNORED_ON_RESUME
+        ignored: tuple[str, ...] = LOCATIONS + IGNORED_ON_RESUME
         if not (settings.bart or settings.decoder):
             ignored += ("train.pretrained_lr",)
         flat = flatten(asdict(absolute_paths(settings)))
