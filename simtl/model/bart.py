@@ -168,10 +168,10 @@ class Bart(Decoder):
     def forward(self, memory: Tensor, tokens: Tensor, keep: Tensor | None = None) -> Tensor:
         if keep is None:
             logits: Tensor = self.lm_head(self.decode(tokens, self.start(memory)))
-            return logits
-        packing = Unpadded(keep)
-        states, kept = self.decode(tokens, self.start(memory), packing)[0], packing.places[keep]
-        logits = self.lm_head(states.index_select(0, rounded_up(kept)))[: len(kept)]
+        else:
+            packing = Unpadded(keep)
+            states, kept = self.decode(tokens, self.start(memory), packing)[0], packing.places[keep]
+            logits = self.lm_head(states.index_select(0, rounded_up(kept)))[: len(kept)]
         return logits
 
     def start(self, memory: Tensor) -> BartCache:
