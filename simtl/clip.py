@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,6 +43,17 @@ class Clip:
     member: TarMember | ParquetCell | None = None  # where its file lies inside `path`
     held: bytes | Array | None = field(default=None, repr=False, compare=False)  # in memory
     track: int | None = None  # of the file's sound tracks, from 1. By default, the one that plays.
+    styles: tuple[str, ...] = ()  # of each caption, if any has one
+
+    @property
+    def style(self) -> str | None:
+        """That of its first caption."""
+        return self.styles[0] if self.styles else None
+
+    @property
+    def styled_captions(self) -> list[tuple[str, str]]:
+        """Each caption with its style, which may be empty."""
+        return list(zip(self.captions, chain(self.styles, repeat("")), strict=False))
 
     @property
     def fragment(self) -> str:

@@ -26,7 +26,7 @@ from simtl.errors import SimtlError
 from simtl.hardware import Hardware
 from simtl.metrics import normalise
 from simtl.metrics.measure import Floats
-from simtl.model import Decoder, SimTLNet
+from simtl.model import Decoder, SimTLNet, Vocabulary
 
 ROWS_AT_ONCE = {"cpu": 128, "mps": 256, "cuda": 1024}  # clips times beams, with bart-base
 
@@ -53,7 +53,7 @@ class Generator:
         members = [
             c.on_trained_tokens() if narrow else (c.model, c.vocabulary) for c in checkpoints
         ]
-        self.model, self.vocabulary = members[0]
+        self.model, self.vocabulary = members[0][0], members[0][1].in_style(self.decoding.style)
         if not all(self.vocabulary.is_same(vocabulary) for _, vocabulary in members[1:]):
             raise SimtlError(
                 "the models have different vocabularies, so they cannot decode together: "
@@ -66,12 +66,12 @@ class Generator:
         rows = int(ROWS_AT_ONCE[hardware.device.type] / cost)
         self.batch_size = max(1, rows // max(self.decoding.beams, self.decoding.samples, 4))
 
-    def generate(self, clips: Sequence[Frames]) -> list[list[Scored]]:
+    def generate(self, clips: Sequence[Frames], style: str | None = None) -> list[list[Scored]]:
         """Each clip's captions and their scores, best first. A full GPU gets fewer at once."""
         captions: list[list[Scored]] = []
         while batch := clips[len(captions) :][: self.batch_size]:
             try:
-                captions += self._generate(batch)
+                captions += self._generate(batch, self.vocabulary.in_style(style))
             except torch.OutOfMemoryError as error:
                 if len(batch) == 1:
                     setting = "samples" if self.decoding.samples > self.decoding.beams else "beams"
@@ -83,8 +83,8 @@ class Generator:
         return captions
 
     @torch.inference_mode()
-    def _generate(self, clips: Sequence[Frames]) -> list[list[Scored]]:
-        config, vocabulary = self.decoding, self.vocabulary
+    def _generate(self, clips: Sequence[Frames], vocabulary: Vocabulary) -> list[list[Scored]]:
+        config = self.decoding
         beams: list[list[Scored]] = [[] for _ in clips]
         samples = beams
         with self.hardware.autocast():

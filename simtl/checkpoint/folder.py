@@ -73,7 +73,7 @@ class Checkpoint:
             return self.model, self.vocabulary
         weights = self.weights()
         model = assemble(self.config, weights | {TABLE: weights[TABLE][trained]})
-        return model, Vocabulary(self.vocabulary.tokenizer, kept=trained)
+        return model, Vocabulary(self.vocabulary.tokenizer, self.vocabulary.prompt, kept=trained)
 
 
 def save_checkpoint(

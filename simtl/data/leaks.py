@@ -93,7 +93,11 @@ def leaked_into_training(
         for leak in reversed(leaks)
         if leak.kind != SAME_RECORDING or leak.first.key in grouped
     }
-    refuse_or_drop(list(sure.values())[::-1], "training audio is also held out", "training", drop)
+    if sure:
+        finding = f"training audio is also held out: {some_of(list(sure.values())[::-1], 3)}"
+        if not drop:
+            raise SimtlError(f"{finding}: add data.drop_leaks=true to leave it out of training")
+        note(f"{finding}: left out of training")
     if kept := [leak for leak in leaks if leak.first.key not in sure]:
         note(
             f"{len({leak.second.key for leak in kept}):,} held-out clips share a recording with "
@@ -101,14 +105,6 @@ def leaked_into_training(
             "They are kept; `simtl check --all` lists them"
         )
     return set(sure)
-
-
-def refuse_or_drop(leaks: Sequence[object], cause: str, stage: str, drop: bool) -> None:
-    if leaks:
-        finding = f"{cause}: {some_of(leaks, 3)}"
-        if not drop:
-            raise SimtlError(f"{finding}: add data.drop_leaks=true to leave it out of {stage}")
-        note(f"{finding}: left out of {stage}")
 
 
 def sound_numbers(clips: Sequence[Clip]) -> Integers:

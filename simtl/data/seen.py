@@ -21,8 +21,7 @@ from simtl.data.identity import (
     sound_sketches,
     source_digests,
 )
-from simtl.data.leaks import refuse_or_drop
-from simtl.errors import some_of
+from simtl.errors import SimtlError, some_of
 from simtl.files import atomic, save_text
 from simtl.progress import note
 
@@ -124,15 +123,24 @@ class Seen:
         ]
 
     def learned_before(self, encoder: Encoder, clips: Sequence[Clip], drop: bool) -> set[str]:
-        """The keys of a new run's held-out clips that this, its `init` model, was trained on."""
+        """The keys of a new run's validation clips that this, its `init` model, was trained on.
+
+        A test split stays whole, so that its scores can be compared. Their `notes` name any.
+        """
         uses = zip(clips, self.uses(encoder, clips), strict=True)
-        learned = {c.key: f"{c.name} ({c.split})" for c, use in uses if use == "train"}
-        cause = "the init model was trained on held-out audio"
-        refuse_or_drop(list(learned.values()), cause, "scoring", drop)
+        learned = {clip.key: clip for clip, use in uses if use == "train"}
+        if names := [f"{clip.name} ({clip.split})" for clip in learned.values()]:
+            finding = f"the init model was trained on held-out audio: {some_of(names, 3)}"
+            if not drop:
+                raise SimtlError(
+                    f"{finding}: add data.drop_leaks=true to leave it out of validation, "
+                    "and to score the whole test split with a warning"
+                )
+            note(f"{finding}: left out of validation; the test split stays whole, with a warning")
         others = [clip for clip in clips if clip.key not in learned]
         if names := _named(others, self.copies(others), "train"):
             note(f"the init model was trained on copies of held-out clips: {some_of(names)}")
-        return set(learned)
+        return {key for key, clip in learned.items() if clip.split == "val"}
 
 
 def _named(clips: Sequence[Clip], uses: Sequence[str | None], wanted: str) -> list[str]:

@@ -29,6 +29,7 @@ class DecodingConfig(Checked):
     temperature: float = setting(1.0, "Samples' logits are divided by this.", 0.01, 100)
     top_k: int = setting(20, "Samples come from this many of the likeliest tokens.", 1, 100_000)
     seed: int = setting(0, "Seeds the samples.", 0, 2**31)
+    style: str | None = setting(None, "The style to write in. By default, the main set's.")
     rerank: float = setting(
         0.0, "The weight of audio-text similarity in the choice among candidates.", 0, 1
     )

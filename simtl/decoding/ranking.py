@@ -33,7 +33,8 @@ def consensus(candidates: Sequence[Scored], samples: Sequence[str], cider: Corpu
 def blend(merits: Floats, similarities: Floats, weight: float) -> Floats:
     """Their weighted mean. Each is in units of its own, so both are first made z-scores."""
     first, second = ((x - x.mean()) / (x.std() + 1e-12) for x in (merits, similarities))
-    return np.round((1 - weight) * first + weight * second, 6)  # so that ties are ties
+    blended: Floats = (1 - weight) * first + weight * second
+    return blended.round(6)  # so that ties are ties
 
 
 def best_first(candidates: Sequence[Scored], merits: Floats) -> list[Scored]:

@@ -17,11 +17,13 @@ def sample(
     vocabulary: Vocabulary,
     config: DecodingConfig,
     uniforms: Tensor | None = None,
+    prompts: Tensor | None = None,
 ) -> list[list[Hypothesis]]:
     """`config.samples` hypotheses for each clip, drawn by `uniforms` (clips, samples, max_tokens).
 
     By default every clip draws with the same numbers, so its samples do not depend on its batch.
     They are Sobol's, which cover the probabilities more evenly than random ones.
+    `prompts` (clips, length) give each clip its own style.
     """
     count, device, start = config.samples, memory.device, len(vocabulary.prompt)
     if uniforms is None:
@@ -31,7 +33,7 @@ def sample(
     rules, kv_cache = token_rules(config, vocabulary, device), decoder.start(memory)
     samples: list[list[Hypothesis]] = [[] for _ in range(len(memory))]
     active = samples  # the clips still in the batch
-    tokens = latest = vocabulary.prompts(len(memory), device)
+    tokens = latest = vocabulary.prompts(len(memory), device) if prompts is None else prompts
     totals = torch.zeros(len(uniforms), device=device)
     unfinished = torch.ones(len(uniforms), dtype=torch.bool, device=device)
 

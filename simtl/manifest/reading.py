@@ -73,6 +73,7 @@ class _Draft:
     facts: dict[str, str] = field(default_factory=dict)  # its split, fold and group
     captions: list[str] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)
+    styles: list[str] = field(default_factory=list)  # of each caption
 
 
 class Scan:
@@ -128,6 +129,7 @@ class Scan:
                 d.name,
                 *d.stretch,
                 member=member,
+                styles=tuple(d.styles) if any(d.styles) else (),
             )
             for d in drafts
             for path, member in [self.source(d.path)]
@@ -184,6 +186,7 @@ class Scan:
             self._note_duplicate(row, key, repeated and not new_labels)
         elif (written := self.table.captions(row)) is not None:
             captions.extend(written)
+            draft.styles += [identifier(unless_na(row.cells.get("style", "")))] * len(written)
         elif not (captions and new_labels):  # a clip may have more labels than captions
             self._fault(row, f"a caption of {name} is empty; write one or delete the row")
 

@@ -59,12 +59,14 @@ def _rows(clip: Clip, folder: Path) -> Iterator[dict[str, str]]:
     relative = relative_path(clip.file, folder) or clip.file.as_posix()
     # Where there are more captions than labels, the last label is repeated.
     labels = clip.labels + clip.labels[-1:] * (len(clip.captions) - len(clip.labels))
-    for caption, label in zip_longest(clip.captions or ("",), labels, fillvalue=""):
+    captions, styles = clip.captions or ("",), clip.styles[: len(clip.captions)]
+    for caption, label, style in zip_longest(captions, labels, styles, fillvalue=""):
         yield {
             "path": f"./{relative}" if relative.startswith("~/") else inert_path(relative),
             "start": str(clip.start) if clip.fragment else "",
             "end": str(clip.end or ""),
             "caption": inert_text(caption),
+            "style": inert_text(style),
             "label": inert_text(label),
             "split": clip.split or "",
             "fold": inert_text(clip.fold or ""),

@@ -92,8 +92,8 @@ def _beside(file: Path, name: str, value: Any) -> Any:
     def moved(path: str) -> str:
         beside = os.path.join(os.path.dirname(file), os.path.expanduser(path))  # noqa: PTH111, PTH118, PTH120
         # What lies only in the working folder is moved too, or it would be taken for this one.
-        is_path = (exists(beside) or exists(path)) and not is_reserved(path, name)
-        return beside if is_path or name in PATHS else path
+        is_path = name in PATHS or exists(beside) or exists(path)
+        return beside if is_path and not is_reserved(path, name) else path
 
     return each(moved, value)
 

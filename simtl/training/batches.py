@@ -22,6 +22,7 @@ from simtl.training.settings import Settings
 CALIBRATION_ROWS = 256
 IN_MEMORY_BYTES = 2 << 30  # resampled features up to this size are read from the disk only once
 GPU_WORKERS = 4
+Visits = Sequence[tuple[int, int]]  # a row, and how often it has been visited before
 
 
 class Batch(NamedTuple):
@@ -44,16 +45,29 @@ class Batch(NamedTuple):
         return Batch._make(moved)
 
 
-def teacher_forcing(captions: Sequence[list[int]], prompt: list[int]) -> tuple[Tensor, Tensor]:
-    """A batch's `tokens` and `targets`, from captions' tokens that include the end mark."""
-    longest, before = max(map(len, captions)), [IGNORE] * (len(prompt) - 1)
-    tokens = [prompt + ids[:-1] + prompt[:1] * (longest - len(ids)) for ids in captions]
+def teacher_forcing(
+    captions: Sequence[list[int]], prompt: list[int] | list[list[int]]
+) -> tuple[Tensor, Tensor]:
+    """A batch's `tokens` and `targets`, from captions' tokens that include the end mark.
+
+    `prompt` is for all of them, or there is one for each.
+    """
+    prompts = np.broadcast_to(prompt, (len(captions), np.shape(prompt)[-1])).tolist()
+    longest, before = max(map(len, captions)), [IGNORE] * (len(prompts[0]) - 1)
+    tokens = [
+        start + ids[:-1] + start[:1] * (longest - len(ids))
+        for start, ids in zip(prompts, captions, strict=True)
+    ]
     targets = [before + ids + [IGNORE] * (longest - len(ids)) for ids in captions]
     return torch.from_numpy(np.array(tokens)), torch.from_numpy(np.array(targets))
 
 
 class Batches(Dataset[Batch | None]):
-    """An epoch visits every caption once, in batches of nearly equal size."""
+    """An epoch visits every caption once, in batches of nearly equal size.
+
+    With `data.weights`, it goes so far round each set, from where the last epoch stopped.
+    `set_sizes` are the sets' numbers of captions.
+    """
 
     def __init__(
         self,
@@ -63,14 +77,23 @@ class Batches(Dataset[Batch | None]):
         vocabulary: Vocabulary,
         settings: Settings,
         rank: int = 0,
+        set_sizes: Sequence[int] = (),
     ) -> None:
         self.clips, self.vocabulary, self.settings, self.rank = clips, vocabulary, settings, rank
         self.caches: tuple[FeatureCache, TextCache | None] | None = audio, text
         self.read_audio: Callable[[Clip, int], Frames] = audio.get
         self.read_text: Callable[[str], Tensor] | None = text.get if text else None
         self.rows = [(i, caption) for i, clip in enumerate(clips) for caption in clip.captions]
-        self.per_epoch = math.ceil(len(self.rows) / settings.train.batch_size)
-        if len(self.rows) // self.per_epoch < settings.train.processes:
+        self.sets = [(len(self.rows), len(self.rows))]  # each one's rows, and visits in an epoch
+        if weights := settings.data.weights:
+            pairs = zip(set_sizes, weights, strict=True)
+            self.sets = [(size, max(1, round(size * weight))) for size, weight in pairs if size]
+        visits = sum(count for _, count in self.sets)
+        self.per_epoch = math.ceil(visits / settings.train.batch_size)
+        firsts: dict[object, int] = {}  # a clip in two styles is one sound
+        self.sounds = [firsts.setdefault(c.key if c.style else i, i) for i, c in enumerate(clips)]
+        self.prompts = {s: vocabulary.in_style(s).prompt for s in {clip.style for clip in clips}}
+        if visits // self.per_epoch < settings.train.processes:
             raise SimtlError(
                 "a batch has fewer rows than there are devices: raise train.batch_size"
             )
@@ -84,7 +107,7 @@ class Batches(Dataset[Batch | None]):
         self.fit_in_memory = 4 * numbers * settings.model.steps <= IN_MEMORY_BYTES
         self._features: dict[object, Tensor] = {}
         self._tokens: dict[str, list[int]] = {}
-        self._order: tuple[int, list[list[int]]] = -1, []
+        self._order: tuple[int, list[Visits]] = -1, []
 
     def load(self, first: int, end: int, device: torch.device) -> Iterator[Batch]:
         """Batches `first` to `end`, on `device`. A CPU's cores are busy with the model, so by
@@ -116,20 +139,22 @@ class Batches(Dataset[Batch | None]):
     def batch(self, number: int) -> Batch:
         (epoch, index), plan = divmod(number, self.per_epoch), self.settings.train
         order, first = self._shuffled(epoch), index - index % plan.accumulate
-        rows, step = order[index], order[first : first + plan.accumulate]
-        share = rows[self.rank :: plan.processes]
-        clips, captions = (np.array([self.rows[row][i] for row in rows]) for i in (0, 1))
-        captions = np.unique(captions, return_inverse=True)[1]
+        rows, step = [row for row, _ in order[index]], order[first : first + plan.accumulate]
+        visits = order[index][self.rank :: plan.processes]
+        share = [row for row, _ in visits]
+        clips = np.array([self.sounds[self.rows[row][0]] for row in rows])
+        captions = np.unique([self.rows[row][1] for row in rows], return_inverse=True)[1]
+        prompts = [self.prompts[self.clips[self.rows[row][0]].style] for row in share]
         return Batch(
-            torch.empty(0) if self.read_samples else self._audio(share, epoch),
+            torch.empty(0) if self.read_samples else self._audio(visits),
             self._text(share),
-            *teacher_forcing([self.tokens(row) for row in share], self.vocabulary.prompt),
+            *teacher_forcing([self.tokens(row) for row in share], prompts),
             torch.arange(self.rank, len(rows), plan.processes),
             torch.from_numpy((clips[:, None] == clips) | (captions[:, None] == captions)),
-            plan.processes / sum(len(self.tokens(row)) for rows in step for row in rows),
+            plan.processes / sum(len(self.tokens(row)) for each in step for row, _ in each),
             1 / len(step),
             tuple(self.rows[row][0] for row in share),
-            *self._waves(share, epoch),
+            *self._waves(visits),
         )
 
     def ends_a_step(self, done: int) -> bool:
@@ -145,12 +170,12 @@ class Batches(Dataset[Batch | None]):
     def sample(self) -> tuple[Tensor, Tensor | None]:
         """Features from all over the training set."""
         rows = range(0, len(self.rows), -(-len(self.rows) // CALIBRATION_ROWS))
-        return self._audio(rows, 0), self._text(rows)
+        return self._audio([(row, 0) for row in rows]), self._text(rows)
 
-    def _audio(self, rows: Sequence[int], epoch: int) -> Tensor:
+    def _audio(self, visits: Visits) -> Tensor:
         count = 0 if self.read_samples else self.views  # then only the clean view is cached
-        views = (1 + (row + epoch) % count if count else 0 for row in rows)
-        keys = zip((self.clips[self.rows[row][0]] for row in rows), views, strict=True)
+        views = (1 + (row + lap) % count if count else 0 for row, lap in visits)
+        keys = zip((self.clips[self.rows[row][0]] for row, _ in visits), views, strict=True)
         return torch.stack([self._resampled(self.read_audio, *key) for key in keys])
 
     def _text(self, rows: Sequence[int]) -> Tensor | None:
@@ -158,12 +183,12 @@ class Batches(Dataset[Batch | None]):
             return None
         return torch.stack([self._resampled(read, self.rows[row][1]) for row in rows])
 
-    def _waves(self, rows: Sequence[int], epoch: int) -> tuple[list[Tensor], list[int | None]]:
+    def _waves(self, visits: Visits) -> tuple[list[Tensor], list[int | None]]:
         if (read := self.read_samples) is None:
             return [], []
-        first = (self.settings.seed << 64) + epoch * len(self.rows)
-        waves = [torch.tensor(read(self.clips[self.rows[row][0]])) for row in rows]
-        return waves, [first + row if self.views or self.fresh_views else None for row in rows]
+        waves = [torch.tensor(read(self.clips[self.rows[row][0]])) for row, _ in visits]
+        seeds = ((self.settings.seed << 64) + lap * len(self.rows) + row for row, lap in visits)
+        return waves, [seed if self.views or self.fresh_views else None for seed in seeds]
 
     def _resampled(self, read: Callable[..., Frames | Tensor], *key: object) -> Tensor:
         if (steps := self._features.get(key)) is None:
@@ -174,9 +199,16 @@ class Batches(Dataset[Batch | None]):
                 self._features[key] = steps
         return steps
 
-    def _shuffled(self, epoch: int) -> list[list[int]]:
+    def _shuffled(self, epoch: int) -> list[Visits]:
         if self._order[0] != epoch:
-            order = np.random.default_rng([self.settings.seed, epoch]).permutation(len(self.rows))
+            seed, first, parts = self.settings.seed, 0, []
+            for size, count in self.sets:
+                laps, places = np.divmod(np.arange(epoch * count, (epoch + 1) * count), size)
+                rows = first + np.random.default_rng([seed, first, size]).permutation(size)[places]
+                parts.append(np.stack([rows, laps], 1)[rows.argsort(kind="stable")])
+                first += size
+            visits = np.concatenate(parts)
+            order = visits[np.random.default_rng([seed, epoch]).permutation(len(visits))]
             self._order = epoch, [part.tolist() for part in np.array_split(order, self.per_epoch)]
         return self._order[1]
 

@@ -6,6 +6,7 @@ What the last three set, or what a program sets, is "given", and is either obeye
 
 import os
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import Any
 
 from simtl.checkpoint import Config, open_checkpoint, read_config
@@ -17,7 +18,7 @@ from simtl.errors import SimtlError, some_of
 from simtl.files import expand
 from simtl.model import BartConfig
 from simtl.settings import flatten
-from simtl.training.settings import Settings
+from simtl.training.settings import DATASETS, Settings
 
 INHERITED = ("model.", "decoding.", "encoder", "text_encoder", "bart", "decoder")
 RETUNABLE = ("model.dropout", "model.pooling")  # the only model settings that no weight depends on
@@ -89,8 +90,12 @@ def recorded_values(recorded: Mapping[str, Any]) -> tuple[dict[str, Any], set[st
 def absolute_paths(settings: Settings) -> Settings:
     """The same run from any working folder."""
     values = settings.flat()
-    paths = {name: each(lambda p: str(expand(p).absolute()), values[name]) for name in PATHS}
+    paths = {name: each(partial(_absolute_path, setting=name), values[name]) for name in PATHS}
     return settings.updated(paths | {name: _absolute(values[name], name) for name in SOURCES})
+
+
+def _absolute_path(path: str, setting: str) -> str:
+    return path if is_reserved(path, setting) else str(expand(path).absolute())
 
 
 def absolute_source(source: str, setting: str = "") -> str:
@@ -101,6 +106,8 @@ def absolute_source(source: str, setting: str = "") -> str:
 
 def is_reserved(source: str, setting: str) -> bool:
     """Whether it is a name even where a folder is called so."""
+    if setting in PATHS:
+        return setting == "data.extra" and source in DATASETS
     names = audio_encoder_names() if setting == "encoder" else ["random", "instructor", *NAMES]
     return source in names
 

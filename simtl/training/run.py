@@ -40,9 +40,10 @@ from simtl.fast.graphs import Compiled
 from simtl.hardware import Hardware, choose_hardware
 from simtl.manifest import Clip
 from simtl.metrics import runnable
+from simtl.model.vocabulary import require_style
 from simtl.progress import note
 from simtl.training.batches import Batches
-from simtl.training.corpus import Corpus, build_corpus, read_sources
+from simtl.training.corpus import Corpus, build_corpus, read_sources, styles_of
 from simtl.training.loop import fit
 from simtl.training.objective import Objective, Step
 from simtl.training.processes import Processes, find_launcher, machine_number, running, spawn
@@ -185,9 +186,11 @@ def _inputs(
     encoder: AudioEncoder | None,
     processes: Processes | None = None,
 ) -> Inputs:
+    data = replace(settings.data, views=0) if settings.encoder_learns else settings.data
+    data = replace(data, styles=False) if RunFolder(settings).pools_styles else data
     with processes.first_on_each_machine() if processes else nullcontext():  # it downloads
         parent = open_checkpoint(settings.init) if settings.init else None
-        sources, fast = read_sources(settings.data), settings.train.accelerate
+        sources, fast = read_sources(data), settings.train.accelerate
         audio, records = _frozen_encoder(settings, hardware, encoder, parent)
         text = None
         if settings.model.text_branch:
@@ -204,8 +207,12 @@ def _inputs(
     count = settings.train.processes
     note(f"device: {hardware}" + (f", the first of {count} processes" if count > 1 else ""))
     cache, seen = FeatureCache(audio), parent.seen if parent else Seen()
-    data = replace(settings.data, views=0) if settings.encoder_learns else settings.data
-    corpus = build_corpus(sources, data, cache, seen, processes)
+    known_styles = parent.vocabulary.styles if parent else {}
+    if settings.decoding.style:
+        require_style(settings.decoding.style, styles_of(sources.values(), known_styles))
+    corpus = build_corpus(sources, data, cache, seen, processes, known_styles)
+    if corpus.styles:
+        note(f"styles: {some_of(corpus.styles, 20)}")
     captions = [caption for clip in corpus.train for caption in clip.captions]
     note(
         f"clips: {len(corpus.train):,} to train on, with {len(captions):,} captions; "
@@ -246,7 +253,8 @@ def _train_stages(
     """Cross-entropy, and then self-critical training if it is asked for."""
     settings, parent, corpus, audio, text, records, reopen = inputs
     start = starting_point(settings, corpus, records, text.encoder if text else None, parent)
-    batches = Batches(corpus.train, audio, text, start.vocabulary, settings, processes.rank)
+    sizes = [source["training_captions"] for source in corpus.sources]
+    batches = Batches(corpus.train, audio, text, start.vocabulary, settings, processes.rank, sizes)
     validation = Validation(corpus.val, audio, processes)
     if not parent:
         start.model.calibrate(*batches.sample())

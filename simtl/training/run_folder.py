@@ -66,6 +66,11 @@ class RunFolder:
         return done and not self._other_lengths()
 
     @property
+    def pools_styles(self) -> bool:
+        """Whether the run began with no regard to styles, as those of releases up to 0.3.0 did."""
+        return self.begun and self._has_saved and "styles" not in self._read()["data"][0]
+
+    @property
     def _has_saved(self) -> bool:
         return self._state.exists() or self.model.exists()
 

@@ -57,16 +57,19 @@ class SelfCritical(Step):
     def _policy_loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         decoder, device, count = self.model.decoder, self.hardware.device, self.scst.samples
         uniforms = torch.rand(len(batch.audio), count, self.sampling.max_tokens)
+        prompts = batch.tokens[:, : len(self.vocabulary.prompt)]  # each in its row's style
         with self.hardware.autocast():
             memory, _ = self.model.encode_audio(batch.audio)
         with self.hardware.autocast():  # its own, as autocast would keep weights cast without grad
-            drawn = sample(decoder, memory.detach(), self.vocabulary, self.sampling, uniforms)
+            drawn = sample(
+                decoder, memory.detach(), self.vocabulary, self.sampling, uniforms, prompts
+            )
         samples = [[hypothesis.tokens for hypothesis in clip] for clip in drawn]
         rewards = self.rewards(samples, batch.clips)
         advantages = (rewards - rewards.mean(1, keepdim=True)) * count / (count - 1)
 
         flat = [ids for clip in samples for ids in clip]
-        tokens, targets = teacher_forcing(flat, self.vocabulary.prompt)
+        tokens, targets = teacher_forcing(flat, prompts.repeat_interleave(count, 0).tolist())
         keep = targets != IGNORE
         weights = advantages.view(-1, 1).expand_as(keep)[keep].to(device)
         with self.hardware.autocast():

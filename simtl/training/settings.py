@@ -11,6 +11,7 @@ from simtl.model import ModelConfig
 from simtl.settings import Checked, InvalidSetting, setting
 
 TINY = 1e-12
+DATASETS = ("clotho", "audiocaps")
 
 
 @dataclass
@@ -19,7 +20,7 @@ class DataSettings(Checked):
     clip_column: str | None = setting(None, "Its column of clips, if that has an unusual name.")
     caption_column: str | None = setting(None, "Likewise its column of captions.")
     dataset: str | None = setting(
-        None, "A dataset to download and train on.", choices=(None, "clotho", "audiocaps")
+        None, "A dataset to download and train on.", choices=(None, *DATASETS)
     )
     root: str | None = setting(None, "The dataset's folder. By default it is in the cache.")
     labels: str | None = setting(
@@ -27,7 +28,11 @@ class DataSettings(Checked):
     )
     version: int = setting(1, "AudioCaps' version.", 1, 2)
     offline: bool = setting(False, "Download nothing of the dataset.")
-    extra: list[str] = setting([], "More manifests, whose training clips are mixed in.")
+    extra: list[str] = setting([], "More manifests or datasets, whose training clips are mixed in.")
+    weights: list[float] = setting(
+        [], "How much of the main set, and of each in `extra`, an epoch visits.", 1e-6, 1000
+    )
+    styles: bool = setting(True, "Give a token to each set, or each value of a `style` column.")
     split_seed: int = setting(
         0, "Seeds the split of a manifest that has none. `seed` does not change it.", 0, 2**31
     )
@@ -197,5 +202,10 @@ class Settings(Checked):
             raise InvalidSetting("decoding.rerank needs a text branch: set model.text_branch=true")
         if self.encoder_learns and self.train.compile:
             raise InvalidSetting("train.compile needs a frozen encoder: leave it out")
+        if len(self.data.weights) not in (0, sets := 1 + len(self.data.extra)):
+            raise InvalidSetting(
+                f"data.weights={self.data.weights} needs one for the main set and one for each in "
+                f"data.extra: give {sets}, or data.weights=[]"
+            )
         if self.data.labels and self.encoder != "audioset-labels":
             raise InvalidSetting("data.labels is read by encoder=audioset-labels: add that")

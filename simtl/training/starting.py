@@ -1,10 +1,12 @@
 """The model as training finds it: new, on a pretrained decoder, or from another run."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 
 from simtl.checkpoint import Checkpoint, Config, EncoderRecord
 from simtl.checkpoint.encoders import records_of
@@ -89,10 +91,13 @@ def starting_point(
     else:
         decoder, vocabulary = _new_decoder(config, settings, captions)
         model = build_model(config, decoder)
+    if corpus.styles:
+        known, vocabulary = vocabulary.size, vocabulary.with_styles(corpus.styles)
+        _add_tokens(config, model.decoder, known, vocabulary.size)
     if config.vocabulary["bart"]:  # only a pretrained vocabulary has tokens that go unused
         used = (token for caption in set(captions) for token in vocabulary.encode(caption))
         before = config.vocabulary["trained"] or vocabulary.prompt
-        config.vocabulary["trained"] = sorted({*before, *used})
+        config.vocabulary["trained"] = sorted({*before, *used, *vocabulary.styles.values()})
     config.vocabulary |= {
         "size": vocabulary.size,
         "prompt": vocabulary.prompt,
@@ -100,6 +105,35 @@ def starting_point(
     }
     cider = CorpusCider.of([clip.captions for clip in corpus.train])
     return Checkpoint(config, model, vocabulary, corpus.seen, cider, learned)
+
+
+def _add_tokens(config: Config, decoder: Any, known: int, size: int) -> None:
+    """Each new token starts midway between two old ones: as loud, but unlike the other new ones.
+
+    So it also serves in a table that LoRA freezes.
+    """
+    if size == known:
+        return
+    order = torch.randperm(known, generator=torch.Generator().manual_seed(config.seed))
+    pairs = order[torch.arange(2 * (size - known)) % known].view(-1, 2)
+
+    def grown(table: Tensor) -> Tensor:  # it may have spare rows, which were never trained
+        return torch.cat([table[:known], table[pairs].mean(1), table[size:]])
+
+    if config.decoder is None:
+        decoder.lm_head.weight = nn.Parameter(grown(decoder.lm_head.weight.data))
+        decoder.lm_head.out_features = size
+        return
+    model = decoder.language_model
+    inputs, outputs = model.get_input_embeddings().weight, model.get_output_embeddings().weight
+    tied, tables = inputs is outputs, (inputs.data, outputs.data)
+    if size > len(inputs):
+        model.resize_token_embeddings(size, mean_resizing=False)
+    if not tied:
+        model.get_output_embeddings().weight = nn.Parameter(grown(tables[1]))
+    model.get_input_embeddings().weight.data = grown(tables[0])
+    decoder.vocabulary = size
+    config.decoder = config.decoder | {"config": json.loads(model.config.to_json_string())}
 
 
 def with_lora(checkpoint: Checkpoint, settings: Settings) -> Checkpoint:

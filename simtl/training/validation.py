@@ -34,7 +34,7 @@ class Validation:
         for start in range(0, len(share), generator.batch_size):
             batch = share[start : start + generator.batch_size]
             frames = self._frames(batch, checkpoint.learning_encoder)
-            captions += [ranked[0][0] for ranked in generator.generate(frames)]
+            captions += _in_their_styles(generator, frames, batch)
             losses.append(self._loss(checkpoint, frames, batch))
         checkpoint.model.train()
 
@@ -62,8 +62,20 @@ class Validation:
         device = self.processes.hardware.device
         audio = torch.stack([resample_steps(clip.values, model.config.steps) for clip in frames])
         captions = [vocabulary.encode(clip.captions[0]) for clip in clips]
-        tokens, targets = (t.to(device) for t in teacher_forcing(captions, vocabulary.prompt))
+        prompts = [vocabulary.in_style(clip.style).prompt for clip in clips]
+        tokens, targets = (t.to(device) for t in teacher_forcing(captions, prompts))
         keep = targets != IGNORE
         with self.processes.hardware.autocast():
             logits = model(audio.to(device), tokens, keep=keep).logits
         return caption_loss(logits, targets[keep]).item(), len(logits)
+
+
+def _in_their_styles(
+    generator: Generator, frames: list[Frames], clips: Sequence[Clip]
+) -> list[str]:
+    captions: dict[int, str] = {}
+    for style in dict.fromkeys(clip.style for clip in clips):
+        rows = [row for row, clip in enumerate(clips) if clip.style == style]
+        ranked = generator.generate([frames[row] for row in rows], style)
+        captions |= {row: best[0][0] for row, best in zip(rows, ranked, strict=True)}
+    return [captions[row] for row in range(len(clips))]

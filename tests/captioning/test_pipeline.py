@@ -108,10 +108,10 @@ def test_the_cache_is_filled_on_every_core(captioner, cores, monkeypatch, tmp_pa
 
 
 def test_a_full_gpu_gets_fewer_clips_at_once_and_then_advice_that_helps(captioner, monkeypatch):
-    def generate(clips):
+    def generate(clips, vocabulary):
         if len(clips) > room:
             raise torch.OutOfMemoryError
-        return original(clips)
+        return original(clips, vocabulary)
 
     sounds, generator = [toy.sound(kind) for kind in toy.CAPTIONS], captioner.generator
     expected, original, room = captioner.caption(sounds, toy.RATE), generator._generate, 1

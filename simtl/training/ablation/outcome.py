@@ -13,7 +13,7 @@ from simtl.files.digests import file_digests
 from simtl.manifest.shards import find_shards
 from simtl.training.run import train
 from simtl.training.run_folder import RunFolder
-from simtl.training.settings import Settings
+from simtl.training.settings import DATASETS, Settings
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,8 @@ def _deciding(settings: Settings) -> dict[str, Any]:
 
 
 def _manifests(settings: Settings) -> list[str]:
-    names = filter(None, [settings.data.manifest, *settings.data.extra])
+    extra = (name for name in settings.data.extra if name not in DATASETS)
+    names = filter(None, [settings.data.manifest, *extra])
     files = [file for path in map(expand, names) for file in find_shards(path) or [path]]
     return [str(digest) for digest in file_digests(files)]
 
