@@ -26,7 +26,7 @@ from simtl.errors import SimtlError
 from simtl.hardware import Hardware
 from simtl.metrics import normalise
 from simtl.metrics.measure import Floats
-from simtl.model import Decoder, SimTLNet, Vocabulary
+from simtl.model import Decoder, SimTLNet, TransformersDecoder, Vocabulary
 
 ROWS_AT_ONCE = {"cpu": 128, "mps": 256, "cuda": 1024}  # clips times beams, with bart-base
 
@@ -59,6 +59,9 @@ class Generator:
                 "the models have different vocabularies, so they cannot decode together: "
                 "give an ensemble models that share their decoder's tokens or training captions"
             )
+        for model, _ in members:
+            if isinstance(model.decoder, TransformersDecoder) and hardware.precision != "bf16":
+                model.decoder.store_in(torch.float32)
         self.models = [model.to(hardware.device).eval() for model, _ in members]
         for model in self.models if accelerate else ():
             fast.accelerate(model, hardware.int8)

@@ -24,7 +24,7 @@ def average_checkpoints(named: Iterable[tuple[str, Checkpoint]]) -> Checkpoint:
                 "weights cannot be averaged: give checkpoints of one run, or use an ensemble"
             )
         weights, seen = other.weights(), seen | other.seen
-        mean = {key: value.lerp(weights[key], 1 / count) for key, value in mean.items()}
+        mean = {key: w.lerp(weights[key].type_as(w), 1 / count) for key, w in mean.items()}
     config = replace(first.config, scores={})
     return Checkpoint.of_weights(config, mean, first.vocabulary, seen, first.cider)
 
@@ -32,7 +32,7 @@ def average_checkpoints(named: Iterable[tuple[str, Checkpoint]]) -> Checkpoint:
 def _signature(config: Config) -> dict[str, object]:
     encoders = [*config.audio_encoders, config.text_encoder]
     return {
-        "shape": (replace(config.model, dropout=0), config.decoder),
+        "shape": (replace(config.model, dropout=0), config.decoder),  # with any prompt
         "encoders": [record and (record.fingerprint, record.learned) for record in encoders],
         "seed": config.seed,  # the mean of unrelated networks is noise
     }

@@ -16,20 +16,21 @@ from torch import Tensor, nn
 
 from simtl.checkpoint.card import LICENCE, LICENCE_FILE, model_card
 from simtl.checkpoint.config import FORMAT_VERSION, Config, upgraded_name
-from simtl.checkpoint.pretrained import build_language_model
+from simtl.checkpoint.pretrained import empty_decoder
 from simtl.checkpoint.weights import digest, read_weights, save_weights, saved_digest
 from simtl.data.seen import SEEN_FILES, Seen
 from simtl.encoders import AudioEncoder
 from simtl.errors import SimtlError, some_of
 from simtl.files import protect, save_text
 from simtl.metrics.corpus_cider import CorpusCider
-from simtl.model import Bart, Decoder, SimTLNet, TransformersDecoder, Vocabulary
+from simtl.model import Bart, Decoder, SimTLNet, Vocabulary
 from simtl.model.lora import merged_weights
 
 CONFIG, WEIGHTS, TOKENIZER = "config.json", "model.safetensors", "tokenizer.json"
 CARD, NGRAMS = "README.md", "ngrams.safetensors"
 FILES = (CONFIG, WEIGHTS, TOKENIZER, CARD, LICENCE_FILE, NGRAMS, *SEEN_FILES)
 TABLE = "decoder.lm_head.weight"  # BART's embeddings
+LANGUAGE_MODEL = "decoder.language_model."  # before each weight of any other decoder
 ENCODER = "encoder."  # then its number, before each weight of an audio encoder that has learned
 
 
@@ -76,16 +77,15 @@ class Checkpoint:
         return model, Vocabulary(self.vocabulary.tokenizer, self.vocabulary.prompt, kept=trained)
 
 
-def save_checkpoint(
-    checkpoint: Checkpoint, folder: Path, dtype: torch.dtype = torch.float32
-) -> None:
-    """Matrices are stored in `dtype`."""
+def save_checkpoint(checkpoint: Checkpoint, folder: Path, dtype: torch.dtype | None = None) -> None:
+    """Matrices are stored in `dtype`, or else as they are."""
     weights, config = checkpoint.weights(), checkpoint.config
     config.format_version = FORMAT_VERSION
     ngrams = {name: torch.from_numpy(array) for name, array in vars(checkpoint.cider).items()}
     with staged(folder) as scratch:
         save_weights(
-            {n: w.to(dtype) if w.ndim > 1 else w for n, w in weights.items()}, scratch / WEIGHTS
+            {n: w.to(dtype) if dtype and w.ndim > 1 else w for n, w in weights.items()},
+            scratch / WEIGHTS,
         )
         save_weights(ngrams, scratch / NGRAMS)
         save_text(scratch / TOKENIZER, checkpoint.vocabulary.tokenizer.to_str())
@@ -178,12 +178,14 @@ def assemble(config: Config, weights: Mapping[str, Tensor]) -> SimTLNet:
     shape, decoder = config.model, None
     weights = {name: w for name, w in weights.items() if not name.startswith(ENCODER)}
     if config.decoder:
-        language_model = build_language_model(config.decoder["config"])
-        decoder = TransformersDecoder(language_model, shape.bart.width, config.vocabulary["size"])
+        decoder = empty_decoder(config.decoder, shape.bart.width, config.vocabulary["size"])
     with torch.device("meta"):
         model = build_model(config, decoder or Bart(shape.bart, len(weights[TABLE]), shape.dropout))
     tied: dict[object, Tensor] = {}  # one parameter for all the names of one tensor
-    shared = {n: tied.setdefault((w.data_ptr(), w.shape), w.float()) for n, w in weights.items()}
+    shared = {
+        n: tied.setdefault((w.data_ptr(), w.shape), w if _stays_bf16(n, w) else w.float())
+        for n, w in weights.items()
+    }
     parameters = {id(w): nn.Parameter(w) for w in tied.values()}
     buffers = dict(model.named_buffers())
     state = {name: w if name in buffers else parameters[id(w)] for name, w in shared.items()}
@@ -194,3 +196,7 @@ def assemble(config: Config, weights: Mapping[str, Tensor]) -> SimTLNet:
         )
     model.load_state_dict(state, assign=True)
     return model.eval()
+
+
+def _stays_bf16(name: str, weights: Tensor) -> bool:
+    return name.startswith(LANGUAGE_MODEL) and weights.dtype == torch.bfloat16

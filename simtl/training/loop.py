@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from simtl.checkpoint import Checkpoint
 from simtl.errors import SimtlError
 from simtl.metrics import METRICS
+from simtl.model.lora import merged
 from simtl.progress import note, track
 from simtl.training.batches import Batches
 from simtl.training.logs import Logs
@@ -85,7 +86,8 @@ def fit(
                 continue
 
             loss = progress.mean_since_validation("loss")
-            scores, captions = validation(checkpoint)
+            with merged(checkpoint.model.decoder):  # as it would be saved
+                scores, captions = validation(checkpoint)
             logs.add(progress.row({f"val_{name}": score for name, score in scores.items()}))
             progress.rank_latest()
             if processes.is_rank_zero:

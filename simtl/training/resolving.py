@@ -20,11 +20,14 @@ from simtl.model import BartConfig
 from simtl.settings import flatten
 from simtl.training.settings import DATASETS, Settings
 
-INHERITED = ("model.", "decoding.", "encoder", "text_encoder", "bart", "decoder")
+INHERITED = ("model.", "decoding.", "encoder", "text_encoder", "bart", "decoder", "prompt")
 RETUNABLE = ("model.dropout", "model.pooling")  # the only model settings that no weight depends on
 PATHS = ("out", "data.manifest", "data.root", "data.labels", "data.extra")
 # Each of these is a path, or else a name or hub id.
 SOURCES = ("init", "bart", "decoder", "encoder", "encoder_weights", "text_encoder")
+BART_HAS_NO_PROMPT = (
+    "BART reads no prompt: leave it out, or give a decoder such as google/flan-t5-small"
+)
 
 
 def resolve(settings: Settings) -> Settings:
@@ -35,6 +38,8 @@ def resolve(settings: Settings) -> Settings:
         values["bart"] = None
     if not values["init"]:
         values |= _pretrained_shape(values, given)
+    if values["prompt"] and not values["decoder"]:
+        raise SimtlError(BART_HAS_NO_PROMPT)
     return Settings.from_dict(values)
 
 
@@ -135,8 +140,8 @@ def _settings_of(config: Config) -> dict[str, Any]:
     )
     if config.text_encoder:
         values["text_encoder"] = config.text_encoder.name
-    decoder = config.decoder["name"] if config.decoder else None
-    return values | {"bart": config.vocabulary["bart"], "decoder": decoder}
+    decoder, prompt = map((config.decoder or {}).get, ("name", "prompt"))
+    return values | {"bart": config.vocabulary["bart"], "decoder": decoder, "prompt": prompt}
 
 
 def _pretrained_shape(values: Mapping[str, Any], given: Collection[str]) -> dict[str, Any]:
@@ -147,6 +152,8 @@ def _pretrained_shape(values: Mapping[str, Any], given: Collection[str]) -> dict
     shape = BartConfig() if _absolute(source) == Settings.bart else bart_shape(source)
     if not shape and not values["decoder"]:
         raise SimtlError(f"{source} is not built like facebook/bart-base: give it as decoder=")
+    if shape and values["prompt"]:
+        raise SimtlError(BART_HAS_NO_PROMPT)
     fixed = flatten(shape.flat(), "model.bart.") if shape else {}
     if conflicts := _conflicts(fixed, values, given):
         raise SimtlError(

@@ -40,6 +40,7 @@ from simtl.fast.graphs import Compiled
 from simtl.hardware import Hardware, choose_hardware
 from simtl.manifest import Clip
 from simtl.metrics import runnable
+from simtl.model.decoder import checkpoint_gradients
 from simtl.model.vocabulary import require_style
 from simtl.progress import note
 from simtl.training.batches import Batches
@@ -115,6 +116,7 @@ def train(
     else:
         inputs, is_rank_zero = _train_process(settings, launcher, encoder, objective)
 
+    gc.collect()  # the trained model leaves the GPU before its saved copy comes
     checkpoint = load_checkpoint(folder.model)
     corpus, decoding = inputs.corpus, inputs.settings.decoding
     learned = bool(checkpoint.encoder_weights)
@@ -252,7 +254,8 @@ def _train_stages(
 ) -> None:
     """Cross-entropy, and then self-critical training if it is asked for."""
     settings, parent, corpus, audio, text, records, reopen = inputs
-    start = starting_point(settings, corpus, records, text.encoder if text else None, parent)
+    dtype, text_encoder = processes.hardware.dtype, text.encoder if text else None
+    start = starting_point(settings, corpus, records, text_encoder, parent, dtype)
     sizes = [source["training_captions"] for source in corpus.sources]
     batches = Batches(corpus.train, audio, text, start.vocabulary, settings, processes.rank, sizes)
     validation = Validation(corpus.val, audio, processes)
@@ -262,7 +265,7 @@ def _train_stages(
     def stage(checkpoint: Checkpoint, saved: State | None) -> None:
         critical = saved is not None and saved["progress"].get("scst_from") is not None
         step = _step(
-            with_lora(checkpoint, settings), objective, batches, processes.hardware, critical
+            with_lora(checkpoint, settings, dtype), objective, batches, processes.hardware, critical
         )
         if settings.encoder_learns:
             step.encoder = checkpoint.learning_encoder = unfreeze(
@@ -279,7 +282,8 @@ def _train_stages(
         del start
         gc.collect()  # CUDA graphs lie in reference cycles
         # It goes on from the best model, with the objective's own parameters as they were last.
-        saved["progress"]["scst_from"], saved["moments"] = saved["progress"]["batches"], {}
+        saved["progress"]["scst_from"] = saved["progress"]["batches"]
+        saved["moments"], saved["frozen"] = {}, {}
         saved["weights"] = {n: w for n, w in saved["weights"].items() if n.startswith("objective.")}
         stage(load_checkpoint(folder.model), saved)
 
@@ -301,6 +305,8 @@ def _step(
         model.add_twin()
     if plan.accelerate:
         accelerate(model)
+    if plan.gradient_checkpointing:
+        checkpoint_gradients(model.decoder)
     if plan.compile and not self_critical:
         first = next(batches.load(0, 1, hardware.device))
         longest = max(len(batches.tokens(row)) for row in range(len(batches.rows)))

@@ -42,7 +42,7 @@ LOCATIONS = (
 IGNORED_ON_RESUME = (
     *("out", "score_test", "device", "logger", "data.offline", "data.partial", "decoding."),
     *("train.devices", "train.machines", "train.workers", "train.compile", "train.accelerate"),
-    "train.min_tokens_quantile",
+    *("train.min_tokens_quantile", "train.gradient_checkpointing"),
 )
 LENGTHS = ("train.epochs", "train.patience", "scst.epochs")  # a run may be given others
 NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]

@@ -106,6 +106,9 @@ class TrainSettings(Checked):
         0,
         64,
     )
+    gradient_checkpointing: bool = setting(
+        False, "Compute the decoder's layers again in the backward pass, to save memory."
+    )
     accelerate: bool = setting(True, "Swap layers for faster ones that give the same results.")
     compile: bool = setting(False, "Compile the step for static shapes, with CUDA graphs on a GPU.")
 
@@ -163,6 +166,7 @@ class Settings(Checked):
     decoder: str | None = setting(
         None, "Any encoder-decoder or causal model of transformers, in place of `bart`."
     )
+    prompt: str | None = setting(None, "Words that `decoder` reads after the audio.")
     init: str | None = setting(None, "A model to start from, whose shape and encoders are taken.")
     device: str = setting("auto", f"{DEVICES}. auto takes a CUDA GPU if there is one.")
     precision: str = setting(
@@ -207,5 +211,7 @@ class Settings(Checked):
                 f"data.weights={self.data.weights} needs one for the main set and one for each in "
                 f"data.extra: give {sets}, or data.weights=[]"
             )
+        if self.train.gradient_checkpointing and self.train.compile:
+            raise InvalidSetting("train.compile cannot do gradient_checkpointing: leave one out")
         if self.data.labels and self.encoder != "audioset-labels":
             raise InvalidSetting("data.labels is read by encoder=audioset-labels: add that")

@@ -11,15 +11,15 @@ from torch import Tensor, nn
 from simtl.checkpoint import Checkpoint, Config, EncoderRecord
 from simtl.checkpoint.encoders import records_of
 from simtl.checkpoint.folder import TABLE, assemble, build_model
-from simtl.checkpoint.pretrained import bart_shape, load_bart, load_decoder
+from simtl.checkpoint.pretrained import bart_shape, load_bart, load_decoder, prompt_tokens
 from simtl.encoders import AudioEncoder, TextEncoder
 from simtl.encoders.registry import listed
 from simtl.errors import SimtlError
 from simtl.metrics.corpus_cider import CorpusCider
-from simtl.model import Bart, Decoder, SimTLNet, Vocabulary
+from simtl.model import Bart, Decoder, SimTLNet, TransformersDecoder, Vocabulary
 from simtl.model.lora import add_lora
 from simtl.training.corpus import Corpus
-from simtl.training.resolving import absolute_source
+from simtl.training.resolving import BART_HAS_NO_PROMPT, absolute_source
 from simtl.training.settings import Settings
 
 
@@ -69,7 +69,9 @@ def starting_point(
     audio: list[EncoderRecord],
     text: TextEncoder | None,
     parent: Checkpoint | None,
+    dtype: torch.dtype,
 ) -> Checkpoint:
+    """`dtype` is the one that the run computes in."""
     torch.manual_seed(settings.seed)
     captions = [caption for clip in corpus.train for caption in clip.captions]
     learned = parent.encoder_weights if parent else {}
@@ -89,11 +91,12 @@ def starting_point(
         vocabulary = parent.vocabulary.extended(captions)
         model = _inherit(config, parent, vocabulary)
     else:
-        decoder, vocabulary = _new_decoder(config, settings, captions)
+        decoder, vocabulary = _new_decoder(config, settings, captions, dtype)
         model = build_model(config, decoder)
     if corpus.styles:
         known, vocabulary = vocabulary.size, vocabulary.with_styles(corpus.styles)
         _add_tokens(config, model.decoder, known, vocabulary.size)
+    _set_prompt(config, model.decoder, vocabulary, settings.prompt)
     if config.vocabulary["bart"]:  # only a pretrained vocabulary has tokens that go unused
         used = (token for caption in set(captions) for token in vocabulary.encode(caption))
         before = config.vocabulary["trained"] or vocabulary.prompt
@@ -136,7 +139,10 @@ def _add_tokens(config: Config, decoder: Any, known: int, size: int) -> None:
     config.decoder = config.decoder | {"config": json.loads(model.config.to_json_string())}
 
 
-def with_lora(checkpoint: Checkpoint, settings: Settings) -> Checkpoint:
+def with_lora(checkpoint: Checkpoint, settings: Settings, dtype: torch.dtype) -> Checkpoint:
+    """A frozen language model is kept in `dtype`, and one that learns in fp32."""
+    if isinstance(decoder := checkpoint.model.decoder, TransformersDecoder):
+        decoder.store_in(dtype if settings.lora.rank else torch.float32)
     if (lora := settings.lora).rank:
         torch.manual_seed(settings.seed)  # the same adapters, however the run came here
         try:
@@ -149,8 +155,24 @@ def with_lora(checkpoint: Checkpoint, settings: Settings) -> Checkpoint:
     return checkpoint
 
 
+def _set_prompt(
+    config: Config, decoder: Decoder, vocabulary: Vocabulary, prompt: str | None
+) -> None:
+    """In place of any that `init` had."""
+    if not (config.decoder and isinstance(decoder, TransformersDecoder)):
+        if prompt:
+            raise SimtlError(BART_HAS_NO_PROMPT)
+        return
+    config.decoder = {key: v for key, v in config.decoder.items() if not key.startswith("prompt")}
+    if prompt:
+        others = config.model.steps + len(vocabulary.prompt) + config.decoding.max_tokens
+        tokens = prompt_tokens(prompt, vocabulary, decoder.language_model.config, others)
+        config.decoder |= {"prompt": prompt, "prompt_tokens": tokens}
+    decoder.set_prompt(config.decoder.get("prompt_tokens", []))
+
+
 def _new_decoder(
-    config: Config, settings: Settings, captions: list[str]
+    config: Config, settings: Settings, captions: list[str], dtype: torch.dtype
 ) -> tuple[Decoder, Vocabulary]:
     """Also records in `config` what the decoder is."""
     source, model = settings.decoder or settings.bart, config.model
@@ -162,7 +184,8 @@ def _new_decoder(
     if shape := bart_shape(source):
         config.vocabulary["bart"] = source
         return load_bart(source, shape, model.dropout)
-    decoder, vocabulary, its_config = load_decoder(source, model.bart.width)
+    dtype = dtype if settings.lora.rank else torch.float32
+    decoder, vocabulary, its_config = load_decoder(source, model.bart.width, dtype)
     config.decoder = {"name": source, "config": its_config}
     return decoder, vocabulary
 

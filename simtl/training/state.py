@@ -9,8 +9,10 @@ from statistics import fmean
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 
 from simtl.checkpoint.config import upgraded_name
+from simtl.checkpoint.folder import LANGUAGE_MODEL
 from simtl.errors import SimtlError, some_of
 from simtl.training.objective import Step
 from simtl.training.settings import Settings, TrainSettings
@@ -88,9 +90,21 @@ class Progress:
 
 
 def capture(step: Step, optimiser: torch.optim.Optimizer, progress: Progress) -> State:
-    """After a step the twin equals TRANSLATOR, so only its moments are needed."""
+    """After a step the twin equals TRANSLATOR, so only its moments are needed.
+
+    A frozen language model is read from its source again, except in the self-critical stage,
+    where it holds the first stage's adapters.
+    """
+    weights = {n: w for n, w in step.tensors().items() if not n.startswith("twin.")}
+    frozen = [
+        name
+        for name, w in weights.items()
+        if name.startswith(LANGUAGE_MODEL) and isinstance(w, nn.Parameter) and not w.requires_grad
+    ]
+    samples = {name: _sample(weights.pop(name)) for name in frozen if progress.scst_from is None}
     return {
-        "weights": {n: w.detach() for n, w in step.tensors().items() if not n.startswith("twin.")},
+        "weights": {name: w.detach() for name, w in weights.items()},
+        "frozen": samples,
         "moments": {
             n: optimiser.state[p] for n, p in step.learning().items() if p in optimiser.state
         },
@@ -98,11 +112,27 @@ def capture(step: Step, optimiser: torch.optim.Optimizer, progress: Progress) ->
     }
 
 
+def _sample(weights: Tensor) -> Tensor:
+    """Enough to know them again, in either precision."""
+    return (
+        weights.detach()
+        .flatten()[:: weights.numel() // 257 + 1]
+        .to("cpu", torch.bfloat16, copy=True)
+    )
+
+
 @torch.no_grad()
 def restore(state: State, step: Step, optimiser: torch.optim.Optimizer) -> dict[str, Any]:
     """Takes the tensors out of `state`, and returns the fields of its `Progress`."""
     weights, moments, tensors = state.pop("weights"), state.pop("moments"), step.tensors()
     now = {(name, t.shape) for name, t in tensors.items() if not name.startswith("twin.")}
+    frozen = state.pop("frozen", {})
+    now = {(name, shape) for name, shape in now if name not in frozen}
+    if not all(n in tensors and torch.equal(_sample(tensors[n]), frozen[n]) for n in frozen):
+        raise SimtlError(
+            "the decoder's weights have changed since the run began: "
+            "restore them, or choose another out="
+        )
     if not moments:  # a new stage, which brings its own model
         now = {(name, shape) for name, shape in now if name.startswith("objective.")}
     if changed := now ^ {(name, t.shape) for name, t in weights.items()}:

@@ -9,13 +9,16 @@ from transformers import BartConfig, BartForConditionalGeneration
 
 import simtl
 from simtl.captioning import Captioner
+from simtl.checkpoint import load_checkpoint
 from simtl.encoders import FeatureCache
 from simtl.encoders.hub import model_file
 from simtl.manifest import read_manifest, write_manifest
 from simtl.training import read_settings, train
 from simtl.training.processes import Processes
-from simtl.training.validation import validate
+from simtl.training.resolving import resolve
+from simtl.training.validation import Validation
 from tests import toy
+from tests.model.test_other_decoders import published
 
 SHAPE = "model.bart={width:32,heads:2,encoder_layers:1,decoder_layers:1,ffn_width:64}"
 
@@ -78,14 +81,7 @@ def test_other_decoders_and_lora_open_as_they_were_trained(
     captioner = simtl.load(result.model, precision="fp32")
     clips = [clip for clip in result.held_out if clip.split == "val"]
     processes = Processes(toy.settings(toy_manifest, tmp_path), None)
-    scores, _ = validate(
-        captioner.checkpoint,
-        clips,
-        FeatureCache(captioner.encoder),
-        captioner.config.decoding,
-        "cider_d",
-        processes,
-    )
+    scores, _ = Validation(clips, FeatureCache(captioner.encoder), processes)(captioner.checkpoint)
     assert scores["loss"] == pytest.approx(result.validation["loss"], rel=1e-4)
     assert not any("lora" in name for name in captioner.model.state_dict())
     shutil.rmtree(tmp_path)  # a gigabyte
@@ -96,3 +92,89 @@ def test_a_model_that_writes_no_text_is_refused_as_a_decoder(toy_manifest, tmp_p
         train(
             toy.settings(toy_manifest, tmp_path, "decoder=sentence-transformers/all-MiniLM-L6-v2")
         )
+
+
+@pytest.fixture(scope="module")
+def llama(tmp_path_factory):
+    """With BART's tokenizer, which can spell the captions."""
+    folder = tmp_path_factory.mktemp("llama")
+    published(folder, "llama", vocab_size=50_265, tie_word_embeddings=True)
+    shutil.copy(model_file("facebook/bart-base", "tokenizer.json"), folder)
+    return folder
+
+
+def prompted(manifest, out, *overrides):
+    chosen = ["lora.rank=4", "precision=bf16", "train.gradient_checkpointing=true"]
+    quick = ["train.batch_size=12", "train.validations_per_epoch=1", "decoding.max_tokens=4"]
+    return toy.settings(manifest, out, *chosen, *quick, "score_test=false", *overrides)
+
+
+def dtypes(model):
+    return {p.dtype for p in model.decoder.language_model.parameters() if p.ndim > 1}
+
+
+@pytest.fixture(scope="module")
+def prompted_run(llama, toy_manifest, tmp_path_factory):
+    given = [f"decoder={llama}", "prompt=Describe the sound.", "train.accelerate=false"]
+    settings = prompted(toy_manifest, tmp_path_factory.mktemp("prompted"), *given)
+    return settings, train(settings)
+
+
+def test_a_prompted_model_in_bf16_opens_as_it_was_validated(prompted_run):
+    settings, result = prompted_run
+    captioner = simtl.load(result.model, precision="bf16", accelerate=False)
+    clips = [clip for clip in result.held_out if clip.split == "val"]
+    validation = Validation(clips, FeatureCache(captioner.encoder), Processes(settings, None))
+    assert validation(captioner.checkpoint)[0]["loss"] == result.validation["loss"]
+    words = captioner.checkpoint.vocabulary.tokenizer.decode(
+        captioner.model.decoder.prompt.tolist()
+    )
+    assert words == "Describe the sound."
+    assert dtypes(captioner.model) == {torch.bfloat16}
+    assert dtypes(simtl.load(result.model, precision="fp32").model) == {torch.float32}
+
+
+def test_a_run_resumes_without_storing_its_frozen_decoder(llama, toy_manifest, tmp_path):
+    source = shutil.copytree(llama, tmp_path / "llama")
+
+    def run(name, *overrides):
+        given = [f"decoder={source}", "train.monitor=loss", *overrides]
+        return train(prompted(toy_manifest, tmp_path / name, *given)).captioner.checkpoint.checksum
+
+    run("parts", "train.epochs=1", "train.gradient_checkpointing=false")
+    table_bytes = 50_265 * 32 * 2
+    assert (tmp_path / "parts" / "resume.pt").stat().st_size < table_bytes
+    assert run("parts", "scst.epochs=1") == run("whole", "scst.epochs=1")
+    assert run("parts", "scst.epochs=2") == run("whole2", "scst.epochs=2")
+
+    run("changed", "train.epochs=1")
+    published(tmp_path / "other", "llama", vocab_size=50_265, initializer_range=0.1)
+    shutil.copy(tmp_path / "other" / "model.safetensors", source)
+    with pytest.raises(simtl.SimtlError, match="decoder's weights have changed"):
+        run("changed")
+
+
+@pytest.mark.parametrize(
+    ("override", "prompt", "dtype"),
+    [
+        ("lora.rank=0", "Describe the sound.", torch.float32),
+        ("precision=fp32", "Describe the sound.", torch.float32),
+        ("prompt=Listen", "Listen", torch.bfloat16),
+        ("prompt=null", "", torch.bfloat16),
+    ],
+)
+def test_init_keeps_or_changes_the_prompt(
+    prompted_run, toy_manifest, tmp_path, override, prompt, dtype
+):
+    given = [f"init={prompted_run[1].model}", "train.epochs=1", override]
+    tuned = load_checkpoint(train(prompted(toy_manifest, tmp_path, *given)).model)
+    assert tuned.vocabulary.tokenizer.decode(tuned.model.decoder.prompt.tolist()) == prompt
+    assert dtypes(tuned.model) == {dtype}
+
+
+def test_what_cannot_be_obeyed_is_refused_before_training(bart):
+    for decoder in ("bart=null", f"decoder={bart}", "init=builtin"):
+        with pytest.raises(simtl.SimtlError, match="BART reads no prompt"):
+            resolve(read_settings([decoder, "prompt=Listen"]))
+    with pytest.raises(simtl.SimtlError, match="cannot do gradient_checkpointing"):
+        read_settings(["train.compile=true", "train.gradient_checkpointing=true"])

@@ -146,6 +146,7 @@ def _in_effect(settings: Settings) -> dict[str, Any]:
     twins = model.translator and contrasts
     needs = {
         ("out", "seed", "logger", "score_test", "train.workers", "data.offline"): False,
+        ("train.gradient_checkpointing",): False,
         ("model.encoder_layers", "model.decoder_layers", "model.kernel"): model.translator,
         ("train.translator_lr",): model.translator,
         ("model.text_branch", "text_encoder", "train.beta", "train.temperature"): contrasts,
