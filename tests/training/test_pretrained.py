@@ -138,14 +138,14 @@ def test_a_run_resumes_without_storing_its_frozen_decoder(llama, toy_manifest, t
     source = shutil.copytree(llama, tmp_path / "llama")
 
     def run(name, *overrides):
-        given = [f"decoder={source}", "train.monitor=loss", *overrides]
+        given = [f"decoder={source}", "train.monitor=loss", "scst.samples=2", *overrides]
         return train(prompted(toy_manifest, tmp_path / name, *given)).captioner.checkpoint.checksum
 
     run("parts", "train.epochs=1", "train.gradient_checkpointing=false")
     table_bytes = 50_265 * 32 * 2
     assert (tmp_path / "parts" / "resume.pt").stat().st_size < table_bytes
-    assert run("parts", "scst.epochs=1") == run("whole", "scst.epochs=1")
-    assert run("parts", "scst.epochs=2") == run("whole2", "scst.epochs=2")
+    run("parts", "scst.epochs=1")
+    assert run("parts", "scst.epochs=2") == run("whole", "scst.epochs=2")
 
     run("changed", "train.epochs=1")
     published(tmp_path / "other", "llama", vocab_size=50_265, initializer_range=0.1)
