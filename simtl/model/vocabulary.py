@@ -66,11 +66,13 @@ class Vocabulary:
         return words.with_styles(self.styles).in_style(self.style) if self.styles else words
 
     def with_styles(self, names: Iterable[str]) -> "Vocabulary":
-        """One with a token for each of these too. It writes in the first."""
+        """One with a token for each of these too. It writes in the first.
+
+        A style takes the place of BART's <s>, so that captions keep their positions.
+        """
         tokenizer = Tokenizer.from_str(self.tokenizer.to_str())
         tokenizer.add_special_tokens(tokens := [STYLE + name for name in names])
-        start = self.prompt[:-1] if self.styles else self.prompt
-        return Vocabulary(tokenizer, [*start, tokenizer.token_to_id(tokens[0])], self.end)
+        return Vocabulary(tokenizer, [self.prompt[0], tokenizer.get_vocab()[tokens[0]]], self.end)
 
     @property
     def style(self) -> str | None:

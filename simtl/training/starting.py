@@ -94,8 +94,8 @@ def starting_point(
         decoder, vocabulary = _new_decoder(config, settings, captions, dtype)
         model = build_model(config, decoder)
     if corpus.styles:
-        known, vocabulary = vocabulary.size, vocabulary.with_styles(corpus.styles)
-        _add_tokens(config, model.decoder, known, vocabulary.size)
+        old, vocabulary = vocabulary, vocabulary.with_styles(corpus.styles)
+        _add_tokens(config, model.decoder, old, vocabulary.size)
     _set_prompt(config, model.decoder, vocabulary, settings.prompt)
     if config.vocabulary["bart"]:  # only a pretrained vocabulary has tokens that go unused
         used = (token for caption in set(captions) for token in vocabulary.encode(caption))
@@ -110,15 +110,19 @@ def starting_point(
     return Checkpoint(config, model, vocabulary, corpus.seen, cider, learned)
 
 
-def _add_tokens(config: Config, decoder: Any, known: int, size: int) -> None:
+def _add_tokens(config: Config, decoder: Any, old: Vocabulary, size: int) -> None:
     """Each new token starts midway between two old ones: as loud, but unlike the other new ones.
 
     So it also serves in a table that LoRA freezes.
     """
-    if size == known:
+    if size == (known := old.size):
         return
     order = torch.randperm(known, generator=torch.Generator().manual_seed(config.seed))
     pairs = order[torch.arange(2 * (size - known)) % known].view(-1, 2)
+    if len(old.prompt) > 1:  # one of the two is the token whose place they take
+        pairs[:, 0] = old.prompt[-1]
+        if not old.styles:  # and the main style starts as the model writes now
+            pairs[0] = old.prompt[-1]
 
     def grown(table: Tensor) -> Tensor:  # it may have spare rows, which were never trained
         return torch.cat([table[:known], table[pairs].mean(1), table[size:]])
