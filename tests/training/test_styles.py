@@ -100,7 +100,7 @@ def test_one_style_has_no_token_and_init_may_add_styles(run, clips, extra, tmp_p
     before, after = (simtl.load(each.model).checkpoint.vocabulary for each in (two, three))
     assert before.styles.items() < after.styles.items()
     assert (list(after.styles), after.style) == (["clips", "terse", "calls"], "calls")
-    assert after.decode([*after.prompt, *after.encode("a new sound")][2:]) == "a new sound"
+    assert after.decode([after.prompt[-1], *after.encode("a new sound")]) == "a new sound"
 
 
 @pytest.mark.parametrize(("kind", "rank"), [("bart", 0), ("gpt2", 0), ("llama", 8), ("t5", 0)])
