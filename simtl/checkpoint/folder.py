@@ -90,14 +90,19 @@ def save_checkpoint(checkpoint: Checkpoint, folder: Path, dtype: torch.dtype | N
         save_weights(ngrams, scratch / NGRAMS)
         save_text(scratch / TOKENIZER, checkpoint.vocabulary.tokenizer.to_str())
         checkpoint.seen.save(scratch)
-        save_text(scratch / CARD, model_card(config, {"learned": _count(checkpoint.model)}))
+        save_text(
+            scratch / CARD, model_card(config, {"learned": _count(checkpoint.model, weights)})
+        )
         save_text(scratch / LICENCE_FILE, LICENCE)
         save_text(scratch / CONFIG, json.dumps(asdict(config), indent=2) + "\n")
 
 
-def _count(model: SimTLNet) -> int:
+def _count(model: SimTLNet, weights: Mapping[str, Tensor]) -> int:
+    """The model's parameters, and the weights of an encoder that has learned."""
     parameters = model.named_parameters()
-    return sum(p.numel() for n, p in parameters if not n.startswith("twin.") and ".lora_" not in n)
+    counted = [p for n, p in parameters if not n.startswith("twin.") and ".lora_" not in n]
+    tuned = [w for name, w in weights.items() if name.startswith(ENCODER)]
+    return sum(tensor.numel() for tensor in (*counted, *tuned))
 
 
 @contextmanager

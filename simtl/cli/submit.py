@@ -32,6 +32,7 @@ def submit(
     precision: options.PrecisionOption = "auto",
     beams: options.BeamsOption = None,
     encoder_weights: options.WeightsOption = None,
+    text_encoder: options.TextEncoderOption = None,
     clip_column: options.ClipColumnOption = None,
 ) -> None:
     """Write the CSV and YAML of DCASE 2024, its last captioning task, with parameters and MACs."""
@@ -55,7 +56,12 @@ def submit(
 
     clips = submitted_clips(listed, manifest)
     open_model = partial(
-        load, options.models(model), decoding=decoding, beams=beams, encoder_weights=encoder_weights
+        load,
+        options.models(model),
+        decoding=decoding,
+        beams=beams,
+        encoder_weights=encoder_weights,
+        text_encoder=text_encoder,
     )
     captions = output_csv(open_model(device=device, precision=precision), clips)
     plain = open_model(device="cpu", precision="fp32", accelerate=False)

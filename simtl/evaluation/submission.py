@@ -96,7 +96,9 @@ def measure(captioner: Captioner, clips: Sequence[Clip]) -> Complexity:
         audio += f" at the length of {MACS_CLIP}, {MACS_SECONDS:.1f} s"
     frames, encoder_macs = count_macs(lambda: encoder.encode(samples))
     _, decoder_macs = count_macs(lambda: captioner.generator.generate([frames]))
-    learned, frozen = sum(map(_size, models)), _size(encoder)
+    parts = zip(encoder.parts, captioner.config.audio_encoders, strict=True)
+    tuned = sum(_size(part) for part, record in parts if record.learned)
+    learned, frozen = sum(map(_size, models)) + tuned, _size(encoder) - tuned
     text_branch = sum(_size(model.text_projection) for model in models if model.text_projection)
     inference = learned + frozen - text_branch
     if captioner.generator.decoding.rerank:  # which runs the first model's text branch

@@ -216,11 +216,12 @@ def _missing(sources: dict[str, list[Clip]], encoder: AudioEncoder, excused: boo
             if names := [clip.name for clip in missing if clip.split == split]:
                 count = f"{len(names)} of {listed[split]} {split} clips"
                 finding = f"{name}: no audio for {count}: {some_of(names)}"
-                if split != "test" and not excused:
-                    fix = (
-                        "check the paths with `simtl check`, or add data.partial=true to go without"
+                needed = split == "train" or (split == "val" and name == next(iter(sources)))
+                if needed and not excused:
+                    raise SimtlError(
+                        f"{finding}; check the paths with `simtl check`, "
+                        "or add data.partial=true to go without"
                     )
-                    raise SimtlError(f"{finding}; {fix}")
                 note(finding)
     return absent
 

@@ -50,7 +50,8 @@ def fit(
             note("the run stopped early: raise train.patience to go on")
         return
 
-    rates = (f"{group['peak_lr']:g} ({group['name']})" for group in optimiser.param_groups)
+    scale = 1 if progress.scst_from is None else settings.scst.lr
+    rates = (f"{scale * group['peak_lr']:g} ({group['name']})" for group in optimiser.param_groups)
     note(f"peak learning rates: {', '.join(rates)}")
     fabric = processes.fabric
     forward = fabric.setup_module(step, move_to_device=False)

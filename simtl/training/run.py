@@ -1,64 +1,39 @@
 """A whole run: from settings to a trained and scored model."""
 
-import copy
 import gc
 import io
-import math
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, redirect_stderr
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
-
-import torch
-from torch import nn
 
 from simtl.captioning import Captioner
 from simtl.checkpoint import (
     Checkpoint,
-    EncoderRecord,
     load_checkpoint,
-    open_checkpoint,
     save_checkpoint,
 )
-from simtl.checkpoint.encoders import open_encoder, with_learned
-from simtl.data.seen import Seen
 from simtl.encoders import (
     AudioEncoder,
-    FeatureCache,
-    TextCache,
-    load_audio_encoder,
-    load_text_encoder,
-    ready_encoder,
 )
-from simtl.errors import SimtlError, some_of
+from simtl.errors import SimtlError
 from simtl.evaluation.testing import Report, score_clips
 from simtl.extras import require_extra
-from simtl.fast import accelerate
-from simtl.fast.graphs import Compiled
-from simtl.hardware import Hardware, choose_hardware
+from simtl.hardware import choose_hardware
 from simtl.manifest import Clip
 from simtl.metrics import runnable
-from simtl.model.decoder import checkpoint_gradients
-from simtl.model.vocabulary import require_style
 from simtl.progress import note
 from simtl.training.batches import Batches
-from simtl.training.corpus import Corpus, build_corpus, read_sources, styles_of
+from simtl.training.inputs import Inputs, prepare
 from simtl.training.loop import fit
-from simtl.training.objective import Objective, Step
+from simtl.training.objective import Objective
 from simtl.training.processes import Processes, find_launcher, machine_number, running, spawn
 from simtl.training.resolving import resolve
 from simtl.training.run_folder import RunFolder
-from simtl.training.self_critical import SelfCritical
 from simtl.training.settings import Settings
-from simtl.training.sharing import share_out
 from simtl.training.starting import (
-    encoder_records,
-    require_same_encoders,
+    make_step,
     starting_point,
-    unfreeze,
-    with_lora,
 )
 from simtl.training.state import State
 from simtl.training.validation import Validation
@@ -74,16 +49,6 @@ class Result:
     @property
     def validation(self) -> dict[str, float]:
         return self.captioner.config.scores["val"]
-
-
-class Inputs(NamedTuple):
-    settings: Settings  # with what they take from the captions
-    parent: Checkpoint | None
-    corpus: Corpus
-    audio: FeatureCache
-    text: TextCache | None
-    records: list[EncoderRecord]
-    reopen: Callable[[Checkpoint, bool], AudioEncoder]  # with its learned weights; accelerated?
 
 
 def train(
@@ -112,7 +77,7 @@ def train(
         spawn(partial(_train_process, settings, "spawn", encoder, objective), plan)
         with _quiet():
             hardware = choose_hardware(settings.device, settings.precision)
-            inputs = _inputs(settings, hardware, encoder)
+            inputs = prepare(settings, hardware, encoder)
     else:
         inputs, is_rank_zero = _train_process(settings, launcher, encoder, objective)
 
@@ -158,13 +123,14 @@ def _train_process(
     """What each process does. Returns whether this one has rank zero."""
     processes = Processes(settings, launcher)
     with _quiet(not processes.is_rank_zero), running():
-        inputs = _inputs(settings, processes.hardware, encoder, processes)
+        inputs = prepare(settings, processes.hardware, encoder, processes)
         folder = RunFolder(inputs.settings, objective)
         with folder.claimed() if processes.is_rank_zero else nullcontext():
             caches = (cache for cache in (inputs.audio, inputs.text) if cache)
             data = inputs.corpus.sources, [cache.encoder.fingerprint for cache in caches]
             if processes.is_rank_zero:
-                folder.begin(*data, processes.hardware.precision)
+                init = inputs.parent.checksum if inputs.parent else None
+                folder.begin(*data, processes.hardware.precision, init)
             processes.gather(None)  # by now the folder is begun
             view = data, folder.learning_settings(), folder.finished, folder.begun
             if any(other != view for other in processes.gather(view)):
@@ -182,73 +148,6 @@ def _train_process(
     return inputs, processes.is_rank_zero
 
 
-def _inputs(
-    settings: Settings,
-    hardware: Hardware,
-    encoder: AudioEncoder | None,
-    processes: Processes | None = None,
-) -> Inputs:
-    data = replace(settings.data, views=0) if settings.encoder_learns else settings.data
-    data = replace(data, styles=False) if RunFolder(settings).pools_styles else data
-    with processes.first_on_each_machine() if processes else nullcontext():  # it downloads
-        parent = open_checkpoint(settings.init) if settings.init else None
-        sources, fast = read_sources(data), settings.train.accelerate
-        audio, records = _frozen_encoder(settings, hardware, encoder, parent)
-        text = None
-        if settings.model.text_branch:
-            text = TextCache(load_text_encoder(settings.text_encoder, hardware, fast))
-    if parent:  # before any audio is encoded
-        require_same_encoders(parent.config, records, text.encoder if text else None, settings)
-        if parent.encoder_weights:
-            audio = with_learned(audio, parent.encoder_weights, fast)
-
-    def reopen(checkpoint: Checkpoint, accelerate: bool) -> AudioEncoder:
-        weights, instance = checkpoint.encoder_weights, copy.deepcopy(encoder)
-        return open_encoder(records, weights, hardware, accelerate, instance=instance)
-
-    count = settings.train.processes
-    note(f"device: {hardware}" + (f", the first of {count} processes" if count > 1 else ""))
-    cache, seen = FeatureCache(audio), parent.seen if parent else Seen()
-    known_styles = parent.vocabulary.styles if parent else {}
-    if settings.decoding.style:
-        require_style(settings.decoding.style, styles_of(sources.values(), known_styles))
-    corpus = build_corpus(sources, data, cache, seen, processes, known_styles)
-    if corpus.styles:
-        note(f"styles: {some_of(corpus.styles, 20)}")
-    captions = [caption for clip in corpus.train for caption in clip.captions]
-    note(
-        f"clips: {len(corpus.train):,} to train on, with {len(captions):,} captions; "
-        f"{len(corpus.val):,} to validate; {len(corpus.test):,} to test"
-    )
-    if text:
-        share_out(processes, text.fill, captions)
-        text.fill(captions)
-    if quantile := settings.train.min_tokens_quantile:
-        words = sorted(len(caption.split()) for caption in captions)[int(quantile * len(captions))]
-        least = min(max(words, settings.decoding.min_tokens), settings.decoding.max_tokens)
-        settings = settings.updated({"decoding.min_tokens": least})
-    return Inputs(settings, parent, corpus, cache, text, records, reopen)
-
-
-def _frozen_encoder(
-    settings: Settings, hardware: Hardware, instance: AudioEncoder | None, parent: Checkpoint | None
-) -> tuple[AudioEncoder, list[EncoderRecord]]:
-    """With its published weights. It fills the cache, and an encoder that learns is another."""
-    inherits = bool(parent and parent.encoder_weights)
-    fast = settings.train.accelerate and not inherits
-    if instance is None:
-        weights, layer = settings.audio_weights, settings.encoder_layer
-        encoder = load_audio_encoder(settings.encoder, hardware, weights, fast, layer)
-    elif settings.audio_weights or settings.encoder_layer is not None:
-        raise SimtlError("an encoder's instance is complete: leave out its weights and layer")
-    else:
-        changes = inherits or settings.encoder_learns
-        encoder = ready_encoder(copy.deepcopy(instance) if changes else instance, hardware, fast)
-    if not (settings.encoder_learns or inherits):
-        encoder.check_frozen()
-    return encoder, encoder_records(settings, encoder)
-
-
 def _train_stages(
     inputs: Inputs, folder: RunFolder, processes: Processes, objective: type[Objective]
 ) -> None:
@@ -264,15 +163,8 @@ def _train_stages(
 
     def stage(checkpoint: Checkpoint, saved: State | None) -> None:
         critical = saved is not None and saved["progress"].get("scst_from") is not None
-        step = _step(
-            with_lora(checkpoint, settings, dtype), objective, batches, processes.hardware, critical
-        )
-        if settings.encoder_learns:
-            step.encoder = checkpoint.learning_encoder = unfreeze(
-                reopen(checkpoint, False), settings
-            )
-            if not any(parameter.requires_grad for parameter in step.encoder.parameters()):
-                raise SimtlError(f"the encoder '{step.encoder.name}' has no weights that can learn")
+        encoder = reopen(checkpoint, False) if settings.encoder_learns else None
+        step = make_step(checkpoint, encoder, objective, batches, processes.hardware, critical)
         fit(checkpoint, step, batches, validation, folder, processes, saved)
 
     stage(start, folder.load_state())
@@ -286,41 +178,3 @@ def _train_stages(
         saved["moments"], saved["frozen"] = {}, {}
         saved["weights"] = {n: w for n, w in saved["weights"].items() if n.startswith("objective.")}
         stage(load_checkpoint(folder.model), saved)
-
-
-def _step(
-    checkpoint: Checkpoint,
-    objective: type[Objective],
-    batches: Batches,
-    hardware: Hardware,
-    self_critical: bool,
-) -> Step:
-    """All that learns, on its device."""
-    model, settings, plan = checkpoint.model, batches.settings, batches.settings.train
-    parameters = list(model.parameters())
-    learning = sum(p.numel() for p in parameters if p.requires_grad)
-    note(f"parameters: {learning:,} to train, of {sum(p.numel() for p in parameters):,}")
-    network: nn.Module = model.to(hardware.device).train()
-    if plan.momentum:
-        model.add_twin()
-    if plan.accelerate:
-        accelerate(model)
-    if plan.gradient_checkpointing:
-        checkpoint_gradients(model.decoder)
-    if plan.compile and not self_critical:
-        first = next(batches.load(0, 1, hardware.device))
-        longest = max(len(batches.tokens(row)) for row in range(len(batches.rows)))
-        rows = math.ceil(len(first.related) / plan.processes)
-        length = len(batches.vocabulary.prompt) - 1 + longest
-        network = Compiled(model, hardware, (first.audio, first.tokens, first.text), rows, length)
-
-    names = set(model.state_dict())
-    torch.manual_seed(settings.seed)  # for the objective's own parameters
-    losses = objective(network, plan, hardware)
-    if added := sorted(set(model.state_dict()) - names):
-        raise SimtlError(
-            f"{objective.__name__} adds {some_of(added, 3)} to the model, which could then not be "
-            "opened: keep them on the objective itself, or add them in SimTLNet.__init__"
-        )
-    step = SelfCritical(model, losses, batches) if self_critical else Step(model, losses)
-    return step.to(hardware.device)

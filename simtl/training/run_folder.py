@@ -175,8 +175,11 @@ class RunFolder:
                 "free some space, and the same command resumes"
             ) from error
 
-    def begin(self, data: list[dict[str, Any]], encoders: list[str], precision: str) -> None:
-        record: dict[str, Any] = {"code": source_code()}
+    def begin(
+        self, data: list[dict[str, Any]], encoders: list[str], precision: str, init: str | None
+    ) -> None:
+        """`init` is the checksum of the model that the run starts from."""
+        record: dict[str, Any] = {"code": source_code(), "init": init}
         if self._has_saved:
             record = self._read()
             if record["encoders"] != encoders:
@@ -191,6 +194,8 @@ class RunFolder:
                 )
             for remark in self.code_notes():
                 note(remark)
+            if record.get("init", init) != init:
+                note(f"{self.path} began from an earlier model than {self.settings.init} now holds")
             if self.finished:
                 return
             record["resumed_with"] = source_code()

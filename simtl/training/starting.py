@@ -1,7 +1,7 @@
 """The model as training finds it: new, on a pretrained decoder, or from another run."""
 
 import json
-from collections.abc import Sequence
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -9,40 +9,24 @@ import torch
 from torch import Tensor, nn
 
 from simtl.checkpoint import Checkpoint, Config, EncoderRecord
-from simtl.checkpoint.encoders import records_of
 from simtl.checkpoint.folder import TABLE, assemble, build_model
 from simtl.checkpoint.pretrained import bart_shape, load_bart, load_decoder, prompt_tokens
 from simtl.encoders import AudioEncoder, TextEncoder
-from simtl.encoders.registry import listed
-from simtl.errors import SimtlError
+from simtl.errors import SimtlError, some_of
+from simtl.fast import accelerate
+from simtl.fast.graphs import Compiled
+from simtl.hardware import Hardware
 from simtl.metrics.corpus_cider import CorpusCider
 from simtl.model import Bart, Decoder, SimTLNet, TransformersDecoder, Vocabulary
+from simtl.model.decoder import checkpoint_gradients
 from simtl.model.lora import add_lora
+from simtl.progress import note
+from simtl.training.batches import Batches
 from simtl.training.corpus import Corpus
+from simtl.training.objective import Objective, Step
 from simtl.training.resolving import BART_HAS_NO_PROMPT, absolute_source
+from simtl.training.self_critical import SelfCritical
 from simtl.training.settings import Settings
-
-
-def encoder_records(settings: Settings, encoder: AudioEncoder) -> list[EncoderRecord]:
-    weights = settings.audio_weights or [None] * len(encoder.parts)
-    sources = listed(weights) if isinstance(weights, str) else weights
-    return records_of(encoder, [absolute_source(s) if s and s != "null" else None for s in sources])
-
-
-def require_same_encoders(
-    parent: Config, audio: list[EncoderRecord], text: TextEncoder | None, settings: Settings
-) -> None:
-    sides: list[tuple[Sequence[Any], Sequence[Any]]] = [(parent.audio_encoders, audio)]
-    if parent.text_encoder and text:
-        sides.append(([parent.text_encoder], [text]))
-    for pair in sides:
-        if len({tuple(each.fingerprint for each in side) for side in pair}) > 1:
-            theirs, ours = (" and ".join(f"'{each.name}'" for each in side) for side in pair)
-            raise SimtlError(
-                f"init={settings.init} was trained on the encoder {theirs}, not "
-                f"{'other weights or layers of it' if theirs == ours else ours}: "
-                "leave out the settings that change it"
-            )
 
 
 def unfreeze(encoder: AudioEncoder, settings: Settings) -> AudioEncoder:
@@ -204,3 +188,49 @@ def _inherit(config: Config, parent: Checkpoint, vocabulary: Vocabulary) -> SimT
             [table, table.mean(0) + 0.02 * torch.randn(added, table.shape[1])]
         )
     return assemble(config, weights)
+
+
+def make_step(
+    checkpoint: Checkpoint,
+    encoder: AudioEncoder | None,
+    objective: type[Objective],
+    batches: Batches,
+    hardware: Hardware,
+    self_critical: bool,
+) -> Step:
+    """All that learns, on its device. `encoder` is one that is to learn."""
+    settings, plan = batches.settings, batches.settings.train
+    model = with_lora(checkpoint, settings, hardware.dtype).model
+    parameters = list(model.parameters())
+    if encoder is not None:
+        checkpoint.learning_encoder = unfreeze(encoder, settings)
+        parameters += encoder.parameters()
+        if not any(parameter.requires_grad for parameter in encoder.parameters()):
+            raise SimtlError(f"the encoder '{encoder.name}' has no weights that can learn")
+    learning = sum(p.numel() for p in parameters if p.requires_grad)
+    note(f"parameters: {learning:,} to train, of {sum(p.numel() for p in parameters):,}")
+    network: nn.Module = model.to(hardware.device).train()
+    if plan.momentum:
+        model.add_twin()
+    if plan.accelerate:
+        accelerate(model)
+    if plan.gradient_checkpointing:
+        checkpoint_gradients(model.decoder)
+    if plan.compile and not self_critical:
+        first = next(batches.load(0, 1, hardware.device))
+        longest = max(len(batches.tokens(row)) for row in range(len(batches.rows)))
+        rows = math.ceil(len(first.related) / plan.processes)
+        length = len(batches.vocabulary.prompt) - 1 + longest
+        network = Compiled(model, hardware, (first.audio, first.tokens, first.text), rows, length)
+
+    names = set(model.state_dict())
+    torch.manual_seed(settings.seed)  # for the objective's own parameters
+    losses = objective(network, plan, hardware)
+    if added := sorted(set(model.state_dict()) - names):
+        raise SimtlError(
+            f"{objective.__name__} adds {some_of(added, 3)} to the model, which could then not be "
+            "opened: keep them on the objective itself, or add them in SimTLNet.__init__"
+        )
+    step = SelfCritical(model, losses, batches) if self_critical else Step(model, losses)
+    step.encoder = encoder
+    return step.to(hardware.device)

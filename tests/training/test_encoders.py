@@ -7,6 +7,7 @@ from torch import nn
 
 import simtl
 from simtl.encoders import AudioEncoder
+from simtl.evaluation.submission import measure
 from simtl.manifest import read_manifest
 from simtl.model.simtlnet import Projection
 from simtl.training import train
@@ -110,6 +111,10 @@ def test_a_learnable_parameter_in_an_encoder_learns_or_is_refused(fit, toy_manif
     result = fit("tuned", "train.encoder_lr=1e-2", "scst.epochs=1", encoder=(mine := Bands()))
     assert not torch.allclose(learned(result)["encoder.0.gain"], mine.gain, atol=1e-3)
     assert_the_folder_is_what_the_run_validated(result, toy_manifest, encoder=mine)
+    plain = simtl.load(result.model, encoder=mine, device="cpu", precision="fp32", accelerate=False)
+    size = measure(plain, result.held_out)
+    assert size.frozen_parameters == 0
+    assert f"{size.learned_parameters:,}" in (result.model / "README.md").read_text()
 
 
 def test_workers_decode_for_fresh_views(fit):

@@ -286,7 +286,7 @@ def test_a_run_does_not_go_on_with_other_encoder_weights_or_without_its_model(ru
     model = run().model
     with monkeypatch.context() as patch:
         other = lambda name, hardware, *_: load_audio_encoder(name, hardware, "random")  # noqa: E731
-        patch.setattr("simtl.training.run.load_audio_encoder", other)
+        patch.setattr("simtl.training.inputs.load_audio_encoder", other)
         with pytest.raises(simtl.SimtlError, match="weights have changed"):
             run()
     shutil.rmtree(model)

@@ -179,3 +179,13 @@ def test_only_sruns_tasks_wait_for_each_other(monkeypatch, step_tasks, launcher)
     for name in filter(variables.get, variables):
         monkeypatch.setenv(f"SLURM_{name}", variables[name])
     assert find_launcher(TrainSettings(devices=4))[0] == launcher
+
+
+def test_a_run_names_the_model_that_it_began_from(run, tmp_path, capsys):
+    parent = run("parent", **LATE)
+    run(init=str(parent.model))
+    record = json.loads((tmp_path / "out/run.json").read_text())
+    assert record["init"] == parent.captioner.checkpoint.checksum
+    run("parent", **LATE | {"train__epochs": 2})
+    run(init=str(parent.model))
+    assert "began from an earlier model" in capsys.readouterr().err

@@ -2,4 +2,5 @@
 row: 2
 encoder: convnext
 encoder_weights: null
+encoder_layer: null
 model: {translator: false, text_branch: false}

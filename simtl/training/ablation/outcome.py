@@ -11,6 +11,7 @@ from simtl.evaluation.testing import score_clips
 from simtl.files import expand, save_text
 from simtl.files.digests import file_digests
 from simtl.manifest.shards import find_shards
+from simtl.settings import flatten
 from simtl.training.run import train
 from simtl.training.run_folder import RunFolder
 from simtl.training.settings import DATASETS, Settings
@@ -42,7 +43,9 @@ def saved_outcome(settings: Settings, split: str) -> Outcome | None:
         return None
     saved, deciding = json.loads(_file(settings, split).read_bytes()), _deciding(settings)
     outcome = Outcome(**{"warnings": saved["notes"]} | saved)  # 0.3.0 kept them together
-    same = all(outcome.settings.get(name) == deciding[name] for name in deciding)
+    # A setting that is newer than the outcome had its default.
+    then = Settings().flat() | flatten(outcome.settings) if outcome.settings else {}
+    same = all(then.get(name) == value for name, value in flatten(deciding).items())
     return outcome if same and outcome.manifests == _manifests(settings) else None
 
 

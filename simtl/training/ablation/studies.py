@@ -124,7 +124,7 @@ def _settings(
     if "seed" in fixed | command.values or "out" in fixed:
         raise SimtlError("a study chooses each run's seed and folder: give --seeds 1,2,3 and out=")
     # Where a row has an encoder of its own, the study's single one is meant for the other rows.
-    if "encoder" in fixed and not re.search(r"(^|[,+])encoder", point):
+    if "encoder" in fixed and not re.search(r"(^|[,+])encoder(_weights)?=", point):
         kept = {n: v for n, v in command.values.items() if not n.startswith("encoder")}
         command = replace(command, values=kept)
     for name in fixed:
