@@ -216,7 +216,10 @@ def _missing(sources: dict[str, list[Clip]], encoder: AudioEncoder, excused: boo
             if names := [clip.name for clip in missing if clip.split == split]:
                 count = f"{len(names)} of {listed[split]} {split} clips"
                 finding = f"{name}: no audio for {count}: {some_of(names)}"
-                needed = split == "train" or (split == "val" and name == next(iter(sources)))
+                is_main = name == next(iter(sources))
+                if split == "train" and not is_main and len(names) == listed[split]:
+                    raise SimtlError(f"{finding}; add its audio, or leave it out of data.extra")
+                needed = split == "train" or (split == "val" and is_main)
                 if needed and not excused:
                     raise SimtlError(
                         f"{finding}; check the paths with `simtl check`, "
