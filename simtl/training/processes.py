@@ -1,5 +1,7 @@
 """The processes of a run: one, or one for each device, started by us, torchrun or srun."""
 
+import atexit
+import gc
 import logging
 import os
 import re
@@ -89,6 +91,8 @@ class Processes:
             accelerator=device.type, strategy=strategy, num_nodes=plan.machines, plugins=[cluster()]
         )
         fabric.launch()
+        if self.launcher:
+            atexit.register(_disconnect)
         return fabric
 
     @property
@@ -117,6 +121,13 @@ class Processes:
         if self.launcher:
             torch.distributed.all_reduce(values.div_(self.count))
         return dict(zip(scalars, values.tolist(), strict=True))
+
+
+def _disconnect() -> None:
+    """A Gloo thread that still frees tensors while Python shuts down aborts the process."""
+    gc.collect()  # DDP holds the group, in a reference cycle
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
 
 
 @contextmanager
