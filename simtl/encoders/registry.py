@@ -58,6 +58,13 @@ def listed(text: str) -> list[str]:
     return [text]
 
 
+def listed_weights(weights: str | Sequence[str | None] | None, count: int) -> Sequence[str | None]:
+    """The weights of each of `count` encoders, with None for the published ones."""
+    if isinstance(weights, str):
+        return [None if item == "null" else item for item in listed(weights)]
+    return weights or [None] * count
+
+
 def full_encoder_name(name: str) -> str:
     """The name under which an encoder opens from anywhere: a folder's is absolute."""
     if (parts := listed(name)) != [name]:
@@ -96,9 +103,7 @@ def load_audio_encoder(
     names = listed(name) if isinstance(name, str) else list(name)
     if not names:
         raise SimtlError("the list of encoders is empty: name at least one")
-    if isinstance(weights, str):
-        weights = [None if item == "null" else item for item in listed(weights)]
-    files = weights or [None] * len(names)
+    files = listed_weights(weights, len(names))
     layers = [layer] * len(names) if isinstance(layer, str | int | float | None) else layer
     for kind, given in (("weights", files), ("layers", layers)):
         if len(given) != len(names):

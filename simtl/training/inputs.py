@@ -23,7 +23,7 @@ from simtl.encoders import (
     load_text_encoder,
     ready_encoder,
 )
-from simtl.encoders.registry import listed
+from simtl.encoders.registry import listed_weights
 from simtl.errors import SimtlError, some_of
 from simtl.hardware import Hardware
 from simtl.model.vocabulary import require_style
@@ -114,9 +114,8 @@ def _frozen_encoder(
 
 
 def _records(settings: Settings, encoder: AudioEncoder) -> list[EncoderRecord]:
-    weights = settings.audio_weights or [None] * len(encoder.parts)
-    sources = listed(weights) if isinstance(weights, str) else weights
-    return records_of(encoder, [absolute_source(s) if s and s != "null" else None for s in sources])
+    sources = listed_weights(settings.audio_weights or None, len(encoder.parts))
+    return records_of(encoder, [absolute_source(source) if source else None for source in sources])
 
 
 def _require_same_encoders(
